@@ -1,0 +1,1 @@
+"""The outside: listeners, connections, users, settings, HTTP and the command line."""

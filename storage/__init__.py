@@ -1,0 +1,1 @@
+"""The append-only log. Nothing here knows what an exchange does."""
