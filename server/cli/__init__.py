@@ -1,0 +1,21 @@
+"""The `leveret` command."""
+
+import click
+
+from .lazy import LazyGroup
+
+# Imported on demand, so that `leveret serve` pays for no other command.
+COMMANDS = {
+    "serve": "serve:serve",
+}
+
+
+@click.group(
+    "leveret",
+    cls=LazyGroup,
+    lazy=COMMANDS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="leveret", message="%(package)s %(version)s")
+def main() -> None:
+    """An AMQP 0-9-1 broker that stands in for RabbitMQ."""
