@@ -6,7 +6,21 @@ from .lazy import LazyGroup
 
 # Imported on demand, so that `leveret serve` pays for no other command.
 COMMANDS = {
+    "binding": "binding:binding",
+    "channel": "connection:channel",
+    "completion": "completion:completion",
+    "connection": "connection:connection",
+    "consumer": "connection:consumer",
+    "definitions": "definitions:definitions",
+    "exchange": "exchange:exchange",
+    "permission": "permission:permission",
+    "policy": "policy:policy",
+    "publish": "publish:publish",
+    "queue": "queue:queue",
     "serve": "serve:serve",
+    "status": "status:status",
+    "user": "user:user",
+    "vhost": "vhost:vhost",
 }
 
 

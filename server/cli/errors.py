@@ -1,0 +1,28 @@
+"""Why a command failed. The exit codes past 2 are those of sysexits.h."""
+
+import click
+
+from .output import printable
+
+
+class Failure(click.ClickException):
+    """One line on standard error, and exit code 1."""
+
+    def format_message(self) -> str:
+        return printable(self.message)
+
+
+class Unreachable(Failure):
+    exit_code = 69
+
+
+class Refused(Failure):
+    """The broker answered, with this HTTP status or AMQP reply code."""
+
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class LoginRefused(Refused):
+    exit_code = 77

@@ -1,0 +1,142 @@
+"""Options that the commands on the management API have in common."""
+
+import functools
+import json
+import os
+import string
+import sys
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import quote, unquote, urlsplit
+
+import click
+from click.core import ParameterSource
+
+from .client import Api
+from .output import printable
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
+vhost_option = click.option(
+    "--vhost",
+    "-V",
+    default="/",
+    show_default=True,
+    envvar=["LEVERET_VHOST", "LEVERET_DEFAULT_VHOST", "RABBITMQ_DEFAULT_VHOST"],
+    help="The virtual host.",
+)
+# Gives the command `scope`, the part of a path that narrows a listing: () or (vhost,).
+scope_option = click.option(
+    "--vhost",
+    "-V",
+    "scope",
+    envvar="LEVERET_VHOST",
+    callback=lambda _context, _option, vhost: () if vhost is None else (vhost,),
+    help="Only this virtual host.",
+)
+
+
+def url_check(scheme: str) -> Callable[[click.Context, click.Parameter, str | None], str | None]:
+    """A callback for a URL of `scheme`, or of that with TLS. Errors don't repeat a password."""
+
+    def check(_context: click.Context, _parameter: click.Parameter, url: str | None) -> str | None:
+        if url is None:
+            return None
+        try:
+            address = urlsplit(url)
+            if address.scheme in (scheme, f"{scheme}s") and address.hostname and address.port != 0:
+                return quote(url, safe=string.punctuation, errors="surrogateescape")
+        except ValueError:
+            pass
+        raise click.BadParameter(f"expected {scheme}://[USER:PASSWORD@]HOST[:PORT]")
+
+    return check
+
+
+def with_api(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add the options that find the broker and log in, and pass the command `api`."""
+
+    # The broker's own variables come last, so that commands in its container need no options.
+    @click.option(
+        "--url",
+        callback=url_check("http"),
+        envvar="LEVERET_URL",
+        default=lambda: f"http://127.0.0.1:{os.environ.get('LEVERET_HTTP_PORT') or 15672}",
+        help="The management API.  [default: http://127.0.0.1:15672]",
+    )
+    @click.option(
+        "--user",
+        "-u",
+        "login",
+        envvar=["LEVERET_USER", "LEVERET_DEFAULT_USER", "RABBITMQ_DEFAULT_USER"],
+        default="guest",
+        show_default=True,
+        help="Who logs in.",
+    )
+    @click.option(
+        "--password",
+        "-p",
+        "secret",
+        envvar=["LEVERET_PASSWORD", "LEVERET_DEFAULT_PASS", "RABBITMQ_DEFAULT_PASS"],
+        default="guest",
+        help="Their password. LEVERET_PASSWORD keeps it out of the process list.",
+    )
+    @click.option(
+        "--ca-file",
+        type=click.Path(exists=True, dir_okay=False),
+        envvar="LEVERET_CA_FILE",
+        help="Certificates to trust, in place of the system's.",
+    )
+    @functools.wraps(command)
+    def connect(url: str, login: str, secret: str, ca_file: str | None, **options: Any) -> Any:
+        address = urlsplit(url)
+        source = click.get_current_context().get_parameter_source
+        if address.username and source("login") is not ParameterSource.COMMANDLINE:
+            login = unquote(address.username)
+        if address.password and source("secret") is not ParameterSource.COMMANDLINE:
+            secret = unquote(address.password)
+        return command(api=Api(url, login, secret, ca_file), **options)
+
+    return connect
+
+
+def parse_pairs(pairs: tuple[str, ...]) -> dict[str, Any]:
+    """KEY=VALUE, where a value is JSON if it can be read as that, and otherwise text."""
+    table: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not key or not equals:
+            raise click.BadParameter(f"expected KEY=VALUE, got '{printable(pair)}'")
+        try:
+            table[key] = json.loads(value, parse_constant=str)
+        except ValueError:
+            table[key] = value
+    return table
+
+
+def pairs_option(*names: str, help: str) -> Decorator:
+    return click.option(
+        *names,
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=lambda _context, _option, pairs: parse_pairs(pairs),
+        help=f"{help} Repeatable; a value is JSON, or else text.",
+    )
+
+
+def pairs_argument(name: str) -> Decorator:
+    return click.argument(
+        name,
+        nargs=-1,
+        required=True,
+        metavar="KEY=VALUE...",
+        callback=lambda _context, _argument, pairs: parse_pairs(pairs),
+    )
+
+
+def confirm(question: str, yes: bool) -> None:
+    """Ask a person at a terminal. A script has already made up its mind."""
+    if not yes and sys.stdin.isatty():
+        click.confirm(printable(question), abort=True, err=True)

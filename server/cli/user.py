@@ -1,0 +1,91 @@
+"""`leveret user`."""
+
+import sys
+from typing import Any
+
+import click
+
+from .client import Api
+from .errors import Failure
+from .lazy import LazyGroup
+from .options import confirm, json_option, with_api, yes_option
+from .output import say, show_table
+
+COLUMNS = {"NAME": "name", "TAGS": "tags"}
+
+
+@click.group(cls=LazyGroup, lazy={})
+def user() -> None:
+    """Manage users, and recover a lost password."""
+
+
+@user.command("list")
+@json_option
+@with_api
+def list_users(api: Api, as_json: bool) -> None:
+    """List users."""
+    show_table(api.get("users", columns="name,tags,limits"), COLUMNS, as_json)
+
+
+@user.command()
+@click.argument("name")
+@click.option(
+    "--tag",
+    "-t",
+    "tags",
+    multiple=True,
+    help="management, policymaker, monitoring or administrator. Repeatable.",
+)
+@click.option("--no-password", is_flag=True, help="For a user who logs in with a certificate.")
+@with_api
+def add(api: Api, name: str, tags: tuple[str, ...], no_password: bool) -> None:
+    """Add a user. The password is asked for, or read from standard input."""
+    if api.find("users", name) is not None:
+        raise Failure(f"user '{name}' exists; change it with `user password` or `user tags`")
+    secret = {"password_hash": ""} if no_password else {"password": read_new_password()}
+    api.put("users", name, body={"tags": list(tags), **secret})
+    say(f"Added user '{name}'. `leveret permission set` gives access to a virtual host.")
+
+
+@user.command()
+@click.argument("name")
+@with_api
+def password(api: Api, name: str) -> None:
+    """Change a password. It is asked for, or read from standard input."""
+    tags = api.get("users", name)["tags"]
+    api.put("users", name, body={"tags": tags, "password": read_new_password()})
+    say(f"Changed the password of '{name}'.")
+
+
+@user.command()
+@click.argument("name")
+@click.argument("tags", nargs=-1)
+@with_api
+def tags(api: Api, name: str, tags: tuple[str, ...]) -> None:
+    """Replace a user's tags."""
+    known: dict[str, Any] = api.get("users", name)
+    kept = {key: known[key] for key in ("password_hash", "hashing_algorithm")}
+    api.put("users", name, body={"tags": list(tags), **kept})
+    say(f"Set the tags of '{name}' to [{', '.join(tags)}].")
+
+
+@user.command()
+@click.argument("name")
+@yes_option
+@with_api
+def delete(api: Api, name: str, yes: bool) -> None:
+    """Delete a user, and close their connections."""
+    confirm(f"Delete user '{name}'?", yes)
+    api.delete("users", name)
+    say(f"Deleted user '{name}'.")
+
+
+def read_new_password() -> str:
+    """Never an argument, which the shell's history and the process list would show."""
+    if sys.stdin.isatty():
+        return str(
+            click.prompt("New password", hide_input=True, confirmation_prompt=True, err=True)
+        )
+    if not (line := sys.stdin.readline().rstrip("\r\n")):
+        raise click.UsageError("expected the new password on standard input")
+    return line
