@@ -1,16 +1,43 @@
-"""Links the four parts under one package for mypy, and compiles the hot modules into wheels."""
+"""Links the four parts under one package for mypy, and compiles the hot modules into wheels.
+
+MYPYC_OPT_LEVEL=0 gives a slower broker, several times sooner.
+"""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build import build
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 PARTS = ("protocol", "storage", "routing", "server")
 TREE = Path("build/tree")
 
 # What a message passes through. The rest would only slow the build.
 HOT: tuple[str, ...] = ()
+
+
+class FreshBuild(build):
+    """A module left by an earlier build would go into the wheel, and hide its newer source."""
+
+    def run(self) -> None:
+        shutil.rmtree(self.build_lib, ignore_errors=True)
+        super().run()
+
+
+class OptionalExtensions(build_ext):
+    """All or none, since each is a stub that loads one shared library."""
+
+    def run(self) -> None:
+        try:
+            super().run()
+        except (CCompilerError, ExecError, PlatformError) as error:
+            self.warn(f"Leveret will run uncompiled, and slower: {error}")
+            for output in self.get_outputs():
+                Path(output).unlink(missing_ok=True)
 
 
 def link_tree() -> Path:
@@ -23,17 +50,26 @@ def link_tree() -> Path:
     return package
 
 
-def extensions(package: Path) -> list:
+def extensions(package: Path) -> list[Extension]:
     from mypyc.build import mypycify
 
     os.environ["MYPYPATH"] = str(TREE)
-    paths = sorted(str(path) for pattern in HOT for path in package.glob(pattern))
+    found = {path for pattern in HOT for path in package.glob(pattern)}
+    paths = sorted(str(path) for path in found if path.name != "__init__.py")
+    # Only the hot modules are checked: what the others import isn't installed for a build.
     flags = ["--config-file=", "--explicit-package-bases", "--follow-imports=silent"]
-    modules = mypycify([*flags, *paths], group_name="leveret.core", debug_level="0")
-    for module in modules:
-        module.optional = True  # Without a C compiler the same source runs uncompiled.
-    return modules
+    return mypycify(
+        [*flags, "--ignore-missing-imports", *paths],
+        group_name="leveret.core",
+        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
+        debug_level="0",
+    )
 
 
 package = link_tree()
-setup(ext_modules=extensions(package) if "bdist_wheel" in sys.argv else [])
+folders = find_packages(include=[name for part in PARTS for name in (part, f"{part}.*")])
+setup(
+    packages=[f"leveret.{folder}" for folder in folders],
+    ext_modules=extensions(package) if HOT and "bdist_wheel" in sys.argv else [],
+    cmdclass={"build": FreshBuild, "build_ext": OptionalExtensions},
+)
