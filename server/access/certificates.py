@@ -1,0 +1,42 @@
+"""The user that a client's certificate names, spelled as RabbitMQ spells it."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from ..settings import Settings
+
+Certificate = Mapping[str, Any]  # From SSLObject.getpeercert().
+
+_ALTERNATIVE_NAMES = {"dns": "DNS", "ip": "IP Address", "email": "email", "uri": "URI"}
+_ATTRIBUTES = {
+    "commonName": "CN",
+    "countryName": "C",
+    "domainComponent": "DC",
+    "localityName": "L",
+    "organizationName": "O",
+    "organizationalUnitName": "OU",
+    "stateOrProvinceName": "ST",
+    "streetAddress": "STREET",
+    "surname": "SN",
+    "userId": "UID",
+}
+
+
+def user_name(certificate: Certificate, settings: Settings) -> str | None:
+    subject = certificate.get("subject", ())
+    if settings.cert_login_from == "common_name":
+        names = [value for part in subject for key, value in part if key == "commonName"]
+        return ",".join(names) or None
+    if settings.cert_login_from == "subject_alternative_name":
+        wanted = _ALTERNATIVE_NAMES[settings.cert_login_san_type]
+        names = [value for kind, value in certificate.get("subjectAltName", ()) if kind == wanted]
+        return next(iter(names[settings.cert_login_san_index :]), None)
+    parts = ("+".join(_attribute(*pair) for pair in part) for part in reversed(subject))
+    return ",".join(parts) or None
+
+
+def _attribute(key: str, value: str) -> str:
+    """In the form of RFC 4514, whose escapes keep a value from posing as further attributes."""
+    escaped = re.sub(r'[,+"\\<>;]|^[ #]| \Z', r"\\\g<0>", value)
+    return f"{_ATTRIBUTES.get(key, key.upper())}={escaped}"

@@ -1,0 +1,120 @@
+"""What one user may do in one virtual host."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from ...protocol.errors import AccessRefused, PreconditionFailed
+from ...routing.patterns import Pattern, PatternError, compile_pattern
+
+if TYPE_CHECKING:
+    from .users import User
+
+MAX_REMEMBERED = 1024  # Checks that passed, for each user and virtual host.
+
+
+class Permission(NamedTuple):
+    configure: str
+    write: str
+    read: str
+
+
+class TopicPermission(NamedTuple):
+    write: str
+    read: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Topic:
+    write: Pattern
+    read: Pattern
+
+
+def compile_permission(text: str) -> Pattern:
+    """In a permission, the empty pattern grants nothing."""
+    return compile_pattern(text or "^$")
+
+
+class Access:
+    """A snapshot: after `Users.on_change`, ask `Users.access` for a new one."""
+
+    def __init__(
+        self,
+        user: "User",
+        vhost: str,
+        permission: Permission,
+        topics: Mapping[str, TopicPermission],
+    ) -> None:
+        self.user = user
+        self.vhost = vhost
+        self._patterns = {
+            name: compile_permission(text) for name, text in permission._asdict().items()
+        }
+        self._topics = {
+            exchange: _Topic(self._expand(topic.write), self._expand(topic.read))
+            for exchange, topic in topics.items()
+        }
+        self._passed: set[tuple[str, str, bytes | None]] = set()
+
+    def allows(self, permission: Literal["configure", "write", "read"], name: str) -> bool:
+        check = (permission, name, None)
+        return check in self._passed or self._try(check, self._patterns[permission], name)
+
+    def check(
+        self,
+        permission: Literal["configure", "write", "read"],
+        kind: Literal["queue", "exchange"],
+        name: str,
+    ) -> None:
+        if not name and kind == "exchange":
+            name = "amq.default"
+        if not self.allows(permission, name):
+            raise self._refusal(permission, f"{kind} '{name}'")
+
+    def restricts_topics(self, exchange: str) -> bool:
+        return exchange in self._topics
+
+    def check_topic(
+        self, permission: Literal["write", "read"], exchange: str, routing_key: bytes
+    ) -> None:
+        """Only for an exchange of type topic: on any other, RabbitMQ ignores the permission."""
+        topic = self._topics.get(exchange)
+        check = (permission, exchange, routing_key)
+        if topic is None or check in self._passed:
+            return
+        if not self._try(check, topic.write if permission == "write" else topic.read, routing_key):
+            key = routing_key.decode(errors="replace")
+            raise self._refusal(permission, f"topic '{key}' in exchange '{exchange}'")
+
+    def check_user_id(self, user_id: bytes) -> None:
+        if user_id != self.user.name.encode() and "impersonator" not in self.user.tags:
+            raise PreconditionFailed(
+                f"user_id property set to '{user_id.decode(errors='replace')}' "
+                f"but authenticated user was '{self.user.name}'"
+            )
+
+    def _try(
+        self, check: tuple[str, str, bytes | None], pattern: Pattern, subject: str | bytes
+    ) -> bool:
+        if not pattern.matches(subject):
+            return False
+        if len(self._passed) >= MAX_REMEMBERED:
+            self._passed.clear()
+        self._passed.add(check)
+        return True
+
+    def _expand(self, text: str) -> Pattern:
+        # Escaped, so that a user named `a.b` doesn't get the topics of `axb`.
+        names = {"{username}": self.user.name, "{vhost}": self.vhost}
+        expanded = re.sub(r"\{username\}|\{vhost\}", lambda hit: re.escape(names[hit[0]]), text)
+        try:
+            return compile_permission(expanded)
+        except PatternError:
+            return Pattern(text, lambda key: False)
+
+    def _refusal(self, permission: str, what: str) -> AccessRefused:
+        return AccessRefused(
+            f"{permission} access to {what} in vhost '{self.vhost}' "
+            f"refused for user '{self.user.name}'"
+        )

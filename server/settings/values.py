@@ -1,0 +1,121 @@
+"""Text to values. Each parser raises ValueError with what it expected, never with the text."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+Address = tuple[str, int]
+
+_OFF = ("none", "off", "false", "undefined", "infinity", "")
+# As in RabbitMQ: GB is decimal, while G, Gi and GiB are binary.
+_UNITS = {"": 1, "b": 1} | {
+    prefix + suffix: (1000 if suffix == "b" else 1024) ** power
+    for power, prefix in enumerate("kmgt", start=1)
+    for suffix in ("", "i", "ib", "b")
+}
+
+
+class SettingsError(Exception):
+    """A mistake in the settings, in one line that says where it is."""
+
+
+def name(text: str) -> str:
+    if not 0 < len(text.encode()) <= 255:
+        raise ValueError("expected a name of 1 to 255 bytes")
+    return text
+
+
+def path(text: str) -> Path:
+    if not text or "\0" in text:
+        raise ValueError("expected a path")
+    return Path(text).expanduser()
+
+
+def host(text: str) -> str:
+    if not re.fullmatch(r"\[?[\w.:%-]+\]?", text) or text.count(":") == 1:
+        raise ValueError("expected an IP address or a host name, without a port")
+    return text.strip("[]")
+
+
+def boolean(text: str) -> bool:
+    if text.lower() in ("true", "yes", "on", "1"):
+        return True
+    if text.lower() in ("false", "no", "off", "0"):
+        return False
+    raise ValueError("expected true or false")
+
+
+def integer(low: int, high: int = 2**63 - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if re.fullmatch(r"\+?[0-9]{1,19}", text) and low <= int(text) <= high:
+            return int(text)
+        bounds = f"from {low} to {high}" if high < 2**63 - 1 else f"of at least {low}"
+        raise ValueError(f"expected a whole number {bounds}")
+
+    return parse
+
+
+port = integer(0, 65535)
+
+
+def limit(highest: int, *, low: int = 1) -> Callable[[str], int]:
+    """A ceiling, which RabbitMQ's files lift with 0 or `infinity`."""
+    bounded = integer(low, highest)
+    return lambda text: highest if text.lower() in ("0", "infinity") else bounded(text)
+
+
+def size(low: int = 0, high: int = 2**63 - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        match = re.fullmatch(r"([0-9]{1,19}(?:\.[0-9]+)?)\s*([a-z]*)", text.lower())
+        if not match or match[2] not in _UNITS or ("." in match[1] and not match[2]):
+            raise ValueError("expected a size such as 1048576, 50MB or 2 GiB")
+        count = int(float(match[1]) * _UNITS[match[2]])
+        if count < low:
+            raise ValueError(f"expected at least {low} bytes")
+        if count > high:
+            raise ValueError(f"expected at most {high} bytes")
+        return count
+
+    return parse
+
+
+def ratio(high: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        if re.fullmatch(r"[0-9]*\.?[0-9]+", text) and float(text) <= high:
+            return float(text)
+        raise ValueError(f"expected a number from 0 to {high:g}, such as 0.6")
+
+    return parse
+
+
+def choice(*options: str, **aliases: str) -> Callable[[str], str]:
+    known = {option.lower(): option for option in options} | aliases
+
+    def parse(text: str) -> str:
+        if text.lower() not in known:
+            raise ValueError(f"expected one of {', '.join(options)}")
+        return known[text.lower()]
+
+    return parse
+
+
+def optional(parse: Callable[[str], T]) -> Callable[[str], T | None]:
+    return lambda text: None if text.lower() in _OFF else parse(text)
+
+
+def several(parse: Callable[[str], T]) -> Callable[[str], tuple[T, ...]]:
+    """A list with commas; `none` is the empty one."""
+
+    def parse_all(text: str) -> tuple[T, ...]:
+        items = [] if text.lower() == "none" else text.split(",")
+        return tuple(parse(item.strip()) for item in items if item.strip())
+
+    return parse_all
+
+
+def address(text: str) -> Address:
+    """`PORT` or `HOST:PORT`. The host is empty where none is given."""
+    before, _, after = text.rpartition(":")
+    return host(before) if before else "", port(after)
