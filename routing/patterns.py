@@ -39,7 +39,10 @@ def compile_pattern(text: str) -> Pattern:
         return Pattern(text, lambda name: True)
     if text == "^$":
         return Pattern(text, lambda name: not name)
-    source = _encode(text)
+    try:
+        source = _encode(text)
+    except UnicodeError:
+        raise PatternError("the pattern is not valid text") from None
     if len(source) > MAX_PATTERN_BYTES:
         raise PatternError(f"a pattern may have at most {MAX_PATTERN_BYTES} bytes")
     return Pattern(text, _linear(source) or _time_limited(source))

@@ -6,7 +6,7 @@ import resource
 from collections.abc import Iterator
 from pathlib import Path
 
-from .settings import Settings
+from .settings.table import Settings
 
 MAX_OPEN_FILES = 1_048_576
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")

@@ -27,6 +27,15 @@ class Setting(NamedTuple):
     def variable(self) -> str:
         return "LEVERET_" + self.name.upper()
 
+    @property
+    def shown_default(self) -> str:
+        """As it would be typed."""
+        if isinstance(self.default, bool):
+            return str(self.default).lower()
+        if isinstance(self.default, tuple):
+            return ",".join(self.default) or "none"
+        return "none" if self.default in (None, "") else str(self.default)
+
 
 def setting(
     default: object,
@@ -196,7 +205,7 @@ class Settings:
         False, boolean, "Under verify_peer, refuse a client that has no certificate.",
         "ssl_options.fail_if_no_peer_cert")
     tls_depth: int = setting(
-        10, integer(0, 255), "Intermediate authorities allowed in an AMQP client's chain.",
+        10, integer(0, 255), "Intermediate authorities allowed in a client's chain.",
         "ssl_options.depth")
     tls_versions: tuple[str, ...] = setting(
         ("tlsv1.2", "tlsv1.3"), _tls_versions, "TLS versions to accept.", "ssl_options.versions.*")
@@ -233,6 +242,9 @@ class Settings:
     https_require_cert: bool = setting(
         False, boolean, "Under verify_peer, refuse an HTTPS client that has none.",
         "management.ssl.fail_if_no_peer_cert")
+    https_depth: int | None = setting(
+        None, optional(integer(0, 255)), "Intermediate authorities for HTTPS, if not as for AMQP.",
+        "management.ssl.depth")
     https_versions: tuple[str, ...] = setting(
         (), _tls_versions, "TLS versions for HTTPS, if not the AMQP ones.",
         "management.ssl.versions.*")

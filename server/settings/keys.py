@@ -1,0 +1,125 @@
+"""What the keys of rabbitmq.conf mean here."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from typing import Any, TypeVar
+
+from ..resources import total_memory
+from . import values
+from .files import Entry
+from .table import TABLE
+from .values import SettingsError
+
+T = TypeVar("T")
+
+_BY_KEY = {key: row for row in TABLE.values() for key in (*row.keys, f"leveret.{row.name}")}
+
+# Keys whose value is one of these ask for what Leveret does anyway.
+_ALREADY_SO = {
+    "auth_backends.*": ("internal", "rabbit_auth_backend_internal"),
+    "*ssl*.bypass_pem_cache": ("true", "false"),
+    "*ssl*.client_renegotiation": ("false",),
+    "*ssl*.crl_check": ("false",),
+    "*ssl*.honor_cipher_order": ("true",),
+    "*ssl*.honor_ecc_order": ("true",),
+    "*ssl*.log_alert": ("true", "false"),
+    "*ssl*.reuse_sessions": ("true", "false"),
+    "*ssl*.secure_renegotiate": ("true",),
+    "definitions.import_backend": ("local_filesystem",),
+    "log.console": ("true",),
+    "log.file": ("false",),
+    "management.disable_basic_auth": ("false",),
+    "management.listener.ssl": ("false",),
+    "management.oauth_enabled": ("false",),
+    "prometheus.authentication.enabled": ("false",),
+    "proxy_protocol": ("false",),
+    "tcp_listen_options.nodelay": ("true",),
+}
+
+# To ignore one of these would let in someone whom the file keeps out, or the other way round.
+_GUARDED = re.compile(
+    r"(^|[._])(o?auth\d?|authentication|ssl|tls|https)([._]|$)"
+    r"|^(anonymous_login|credential_validator|default_pass|default_permissions|default_user"
+    r"|loopback|password_hashing|proxy_protocol|trust_store)"
+)
+_NEVER_IGNORED = "a key about authentication or TLS is never ignored"
+# Their listeners don't exist here, so their security settings guard nothing.
+_OTHER_PROTOCOLS = ("mqtt.", "stomp.", "stream.", "web_mqtt.", "web_stomp.", "cluster_formation.")
+
+
+def interpret(entries: Iterable[Entry], warnings: list[str]) -> dict[str, Any]:
+    """Settings by name. Of entries with the same key, the last counts."""
+    found: dict[str, Any] = {}
+    groups: dict[str, dict[str, Entry]] = {}
+    for entry in entries:
+        key = entry.key.lower()
+        stem, member = _split(entry.key)
+        if key in _BY_KEY:
+            found[_BY_KEY[key].name] = _parse(_BY_KEY[key].parse, entry)
+        elif key == "disk_free_limit.relative":
+            found["disk_free_limit"] = int(_parse(values.ratio(1000), entry) * total_memory())
+        elif stem and not member:
+            _parse(values.choice("none"), entry)
+            groups[stem] = {}
+        elif stem:
+            groups.setdefault(stem, {})[member] = entry
+        else:
+            _pass_over(entry, warnings)
+    for stem, members in groups.items():
+        found |= _gather(stem, members)
+    if found.get("https_port") is not None:
+        found.setdefault("http_port", None)  # As in RabbitMQ: HTTPS alone, unless both are named.
+    return found
+
+
+def refuse_if_guarded(keys: Iterable[str], where: str) -> None:
+    for key in filter(_GUARDED.search, keys):
+        raise SettingsError(f"{where}: {key} can't be read from Erlang terms; {_NEVER_IGNORED}")
+
+
+def _split(key: str) -> tuple[str, str]:
+    """The stem of a key that belongs to a list or a set, and the rest."""
+    stems = [each[:-2] for each in _BY_KEY if each.endswith((".*", ".?"))]
+    for stem in (*stems, "listeners.tcp", "listeners.ssl"):
+        if f"{key.lower()}.".startswith(f"{stem}."):
+            return stem, key[len(stem) + 1 :].replace("\\.", ".")
+    return "", ""
+
+
+def _gather(stem: str, members: dict[str, Entry]) -> dict[str, Any]:
+    if stem.startswith("listeners."):
+        addresses = [_parse(values.address, entry) for entry in members.values()]
+        return {stem: tuple(addresses)}  # `sources.load` shares them out, once it knows the host.
+    if row := _BY_KEY.get(f"{stem}.*"):
+        ordered = sorted(members, key=lambda index: (len(index), index))
+        items = (item for index in ordered for item in _parse(row.parse, members[index]))
+        return {row.name: tuple(items)}
+    row = _BY_KEY[f"{stem}.?"]
+    flags = {name: _parse(values.boolean, entry) for name, entry in members.items()}
+    if row.name == "loopback_users" and flags:
+        return {stem + ".?": flags}  # These amend the default, which `sources.load` knows.
+    return {row.name: tuple(name for name, wanted in flags.items() if wanted)}
+
+
+def _parse(parse: Callable[[str], T], entry: Entry) -> T:
+    try:
+        return parse(entry.value)
+    except ValueError as error:
+        raise SettingsError(f"{entry.where}: {entry.key}: {error}, not '{entry.value}'") from None
+
+
+def _pass_over(entry: Entry, warnings: list[str]) -> None:
+    key = entry.key.lower()
+    allowed = next((each for glob, each in _ALREADY_SO.items() if fnmatchcase(key, glob)), ())
+    if entry.value.lower() in allowed:
+        return
+    if allowed:
+        problem = f"{entry.key} can only be {allowed[0]}"
+    else:
+        near = difflib.get_close_matches(key, _BY_KEY, n=1, cutoff=0.88)
+        problem = f"unknown key {entry.key}" + (f" (did you mean {near[0]}?)" if near else "")
+    if _GUARDED.search(key) and not key.startswith(_OTHER_PROTOCOLS):
+        raise SettingsError(f"{entry.where}: {problem}; {_NEVER_IGNORED}")
+    warnings.append(f"{entry.where}: {problem}; ignored")
