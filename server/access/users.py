@@ -6,9 +6,10 @@ A key is a JSON array, `["user", NAME]`, `["permission", USER, VHOST]` or
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
+from ...protocol.errors import NotAllowed
 from ..settings import Settings
 from . import passwords
 from .permissions import Access, Permission, TopicPermission, compile_permission
@@ -31,6 +32,8 @@ class User:
     tags: tuple[str, ...] = ()
     password_hash: str = field(default="", repr=False)  # Empty: no login by password.
     algorithm: str = "sha256"
+    # `max-connections` and `max-channels`, over all virtual hosts. Negative means no limit.
+    limits: Mapping[str, int] = field(default_factory=dict, hash=False)
 
     @classmethod
     def checked(
@@ -46,6 +49,20 @@ class User:
     def hashing_algorithm(self) -> str:
         """The algorithm under RabbitMQ's name."""
         return passwords.MODULE_PREFIX + self.algorithm
+
+    def check_connections(self, already_open: int) -> None:
+        if 0 <= (limit := self.limits.get("max-connections", -1)) <= already_open:
+            raise NotAllowed(
+                f"connection refused for user '{self.name}': "
+                f"user connection limit ({limit}) is reached"
+            )
+
+    def check_channels(self, already_open: int) -> None:
+        if 0 <= (limit := self.limits.get("max-channels", -1)) <= already_open:
+            raise NotAllowed(
+                f"number of channels opened for user '{self.name}' "
+                f"has reached the maximum allowed user limit of ({limit})"
+            )
 
 
 class Users:
@@ -69,7 +86,11 @@ class Users:
                 case ["user", name]:
                     record = json.loads(value)
                     self._users[name] = User(
-                        name, tuple(record["tags"]), record["password_hash"], record["algorithm"]
+                        name,
+                        tuple(record["tags"]),
+                        record["password_hash"],
+                        record["algorithm"],
+                        record["limits"],
                     )
                 case ["permission", name, vhost]:
                     self._permissions[name, vhost] = Permission(**json.loads(value))
@@ -102,10 +123,11 @@ class Users:
         return self._users.get(name)
 
     def with_password(self, name: str, password: str, tags: Iterable[str] = ()) -> User:
-        """A user for `put`, with the password hashed as the settings say."""
+        """A user for `put`, with the password hashed as the settings say. It keeps its limits."""
         algorithm = self._settings.password_hashing
         secret = password.encode(errors="surrogateescape")
-        return User.checked(name, tags, passwords.hash_password(secret, algorithm), algorithm)
+        user = User.checked(name, tags, passwords.hash_password(secret, algorithm), algorithm)
+        return replace(user, limits=self._users.get(name, user).limits)
 
     def put(self, user: User) -> bool:
         """Add or replace a user, and say whether it is new."""
@@ -117,6 +139,7 @@ class Users:
                     "tags": user.tags,
                     "password_hash": user.password_hash,
                     "algorithm": user.algorithm,
+                    "limits": dict(user.limits),
                 },
             )
             if _SEEDED not in self._store.definitions:
