@@ -15,7 +15,7 @@ _TLS_1_3_SUITES = {
 }
 
 
-@dataclass(kw_only=True, repr=False)
+@dataclass(kw_only=True, repr=False, eq=False)
 class Tls:
     """A connection keeps the context that it began with; new ones get `context`."""
 

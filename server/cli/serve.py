@@ -1,0 +1,44 @@
+"""`leveret serve`: its flags come from the table of settings."""
+
+import os
+
+import click
+
+from ..settings import SettingsError
+from ..settings.sources import CONFIG_VARIABLE, load
+from ..settings.table import TABLE, Setting
+
+
+def _option(row: Setting) -> click.Option:
+    help = f"{row.help} [default: {row.shown_default}]"
+    if isinstance(row.default, bool):
+        return click.Option([f"{row.flag}/--no-{row.flag[2:]}"], default=None, help=help)
+    return click.Option([row.flag], metavar="VALUE", help=help)
+
+
+@click.command(
+    params=[
+        click.Option(
+            ["--config"],
+            metavar="PATH",
+            help="Settings file in rabbitmq.conf syntax, or a folder of them. "
+            f"The conf.d beside it is read too. [variable: {CONFIG_VARIABLE}]",
+        ),
+        *map(_option, TABLE.values()),
+    ]
+)
+def serve(**flags: str | bool | None) -> None:
+    """Run the broker in the foreground.
+
+    Each flag has a variable: --data-dir is LEVERET_DATA_DIR. Flags beat variables, which beat
+    files. SIGTERM or Ctrl-C stops the broker, and SIGHUP reloads its TLS certificates.
+    """
+    from ..logs import printable
+    from ..process import run
+    from ..serve import ServerError
+
+    given = {name: str(value) for name, value in flags.items() if value is not None}
+    try:
+        run(*load(given, os.environ))
+    except (SettingsError, ServerError) as error:
+        raise click.ClickException(printable(str(error))) from None

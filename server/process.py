@@ -1,0 +1,72 @@
+"""The broker as a process of its own: the event loop, signals, the log and the start-up line."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+from . import identity, logs, resources
+from .amqp import connection
+from .serve import Server
+from .settings import Settings
+
+log = logging.getLogger(__name__)
+
+
+def run(settings: Settings, warnings: list[str]) -> None:
+    """Serve until SIGTERM or Ctrl-C. Raises ServerError."""
+    with logs.to_stdout(settings.log_level, settings.log_format):
+        for warning in warnings:
+            log.warning("%s", warning)
+        _note_rabbitmq_data(settings.data_dir)
+        resources.raise_open_file_limit()
+        with asyncio.Runner(loop_factory=_loop_factory()) as runner:
+            runner.run(_serve(Server(settings)))
+
+
+def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.new_event_loop
+    return uvloop.new_event_loop
+
+
+async def _serve(server: Server) -> None:
+    loop = asyncio.get_running_loop()
+    stop = asyncio.Event()
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    loop.add_signal_handler(signal.SIGINT, stop.set)
+    loop.add_signal_handler(signal.SIGHUP, server.reload_certificates)
+    async with server:
+        server.broker.on_failure = stop.set
+        gc.freeze()  # What start-up made lives for good, so collections needn't walk it.
+        _announce(server)
+        await stop.wait()
+        log.info("stopping")
+    log.info("stopped; everything is on disk")
+
+
+def _announce(server: Server) -> None:
+    addresses = ", ".join(map(str, server.listeners)) or "no listeners"
+    build = "uncompiled" if connection.__file__.endswith(".py") else "compiled"
+    logging.getLogger("leveret.startup").info(
+        "Server startup complete; %s; leveret %s, %s",
+        addresses,
+        identity.VERSION,
+        build,
+        extra={"ports": server.ports},
+    )
+
+
+def _note_rabbitmq_data(data_dir: Path) -> None:
+    for folder in (data_dir / "mnesia", data_dir.parent / "mnesia"):
+        if os.path.isdir(folder):
+            log.warning(
+                "%s holds RabbitMQ's data, which Leveret doesn't read and leaves untouched. "
+                "To bring its definitions and messages over, see `leveret migrate --help`",
+                folder,
+            )
