@@ -1,0 +1,77 @@
+"""Finds the frames in a stream of bytes, however it is cut into reads."""
+
+from librt.strings import read_u16_be, read_u32_be
+
+from .errors import FrameError
+from .frames import FRAME_END, FRAME_OVERHEAD
+
+
+class Splitter:
+    """After `advance` returns True, the frame's payload is `data[start:end]`: nothing is copied."""
+
+    def __init__(self, frame_max: int) -> None:
+        self.frame_max = frame_max
+        self.data = b""
+        self.kind = 0
+        self.channel = 0
+        self.start = 0
+        self.end = 0
+        self._at = 0
+        self._reads: list[bytes] = []  # Joined only once a frame is whole, so dribbling is linear.
+        self._read_bytes = 0
+
+    def feed(self, data: bytes) -> None:
+        if self._at == len(self.data) and not self._reads:
+            self.data = data
+            self._at = 0
+        else:
+            self._reads.append(data)
+            self._read_bytes += len(data)
+
+    def buffered(self) -> int:
+        return len(self.data) - self._at + self._read_bytes
+
+    def take(self, size: int) -> bytes | None:
+        """Bytes that are no frame: the protocol header."""
+        if not self._gather(size):
+            return None
+        self._at += size
+        return self.data[self._at - size : self._at]
+
+    def advance(self) -> bool:
+        """Move to the next frame, if it is whole."""
+        if len(self.data) - self._at < 7 and not self._gather(7):
+            return False
+        size: int = read_u32_be(self.data, self._at + 3)
+        if size > self.frame_max:  # Like RabbitMQ, we forgive clients that forget the overhead.
+            raise FrameError(
+                f"type {self.data[self._at]}, all octets = <<>>: "
+                f"{{frame_too_large,{size},{self.frame_max - FRAME_OVERHEAD}}}"
+            )
+        whole = size + FRAME_OVERHEAD
+        if len(self.data) - self._at < whole and not self._gather(whole):
+            return False
+        data = self.data
+        at = self._at
+        self.kind = data[at]
+        self.channel = read_u16_be(data, at + 1)
+        self.start = at + 7
+        self.end = end = at + 7 + size
+        if data[end] != FRAME_END:
+            raise FrameError(f"type {self.kind}: {{invalid_frame_end_marker,{data[end]}}}")
+        self._at = end + 1
+        return True
+
+    def step_back(self) -> None:
+        """Have `advance` give the current frame again."""
+        self._at = self.start - 7
+
+    def _gather(self, size: int) -> bool:
+        self.data = self.data[self._at :]  # Also lets go of a read that has been used up.
+        self._at = 0
+        if len(self.data) + self._read_bytes < size:
+            return False
+        self.data = b"".join([self.data, *self._reads])
+        self._reads.clear()
+        self._read_bytes = 0
+        return True
