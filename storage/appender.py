@@ -1,0 +1,67 @@
+"""Writes records to the end of one segment, and keeps space in reserve beyond them."""
+
+from typing import Final
+
+from librt.strings import BytesWriter
+
+from . import records
+from .disk import File
+
+_WRITE_BYTES: Final = 1024 * 1024  # A long batch goes to the kernel in pieces.
+_ALLOCATION_STEP: Final = 4 * 1024 * 1024
+
+
+class Appender:
+    def __init__(self, file: File, end: int, salt: int, reserve: int) -> None:
+        self.file = file
+        self.end = end
+        self.written = end  # Behind `end` by what is buffered, or what the disk has refused.
+        self.error: OSError | None = None  # Why the last write or allocation failed.
+        self._salt = salt
+        self._reserve = reserve
+        self._allocated = file.size()
+        self._buffer = BytesWriter()
+
+    def raw(self, data: bytes) -> None:
+        self._buffer.write(data)
+        self.end += len(data)
+
+    def record(self, payload: bytes) -> None:
+        records.write(self._buffer, payload, self._salt)
+        self.end += records.PREFIX + len(payload)
+        if len(self._buffer) >= _WRITE_BYTES and self.error is None:
+            self.write()
+
+    def write(self) -> bool:
+        """Hand the buffer to the kernel. What it refuses stays, to be written again in place."""
+        if self.written < self.end:
+            try:
+                self.file.write(self.written, self._buffer.getvalue())
+            except OSError as error:
+                self.error = error
+                return False
+            self.written = self.end
+            if len(self._buffer) > 2 * _WRITE_BYTES:
+                self._buffer = BytesWriter()
+            self._buffer.truncate(0)
+        return True
+
+    def has_room(self, size: int) -> bool:
+        """Whether this much more fits, with the reserve left over for settlements."""
+        if self.error is not None:
+            return False
+        needed = self.end + size + self._reserve
+        if needed > self._allocated:
+            target = needed + min(max(self.end, self._reserve >> 2), _ALLOCATION_STEP)
+            try:
+                self.file.allocate(target)
+            except OSError as error:
+                self.error = error
+                return False
+            self._allocated = target
+        return True
+
+    def retry(self) -> None:
+        self.error = None
+        if self.write():
+            self.has_room(0)

@@ -1,0 +1,205 @@
+"""What is live in a log. Appending and replaying change it through the same calls.
+
+A track is a sequence of stored messages, numbered by position. It is kept as runs, not messages,
+so its cost in memory is about a bit for each.
+"""
+
+from typing import Final
+
+from librt.strings import BytesWriter
+
+from ..protocol.message import Message
+from . import records
+
+RUN_LIMIT: Final = 2048  # Messages, so that a run's index is read in one piece of 64 kB.
+MESSAGE_WEIGHT: Final = 64  # Roughly what a record takes beside its body.
+
+
+class Segment:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.runs: dict[Run, None] = {}
+        self.weight = 0  # An estimate of its live bytes.
+        self.baseline = 0  # Its weight when it was last known to be dense.
+        self.sparse_since_ms = 0
+
+
+class Run:
+    """Consecutive messages of one track in one segment."""
+
+    def __init__(self, track: "Track", segment: Segment, first: int) -> None:
+        self.track = track
+        self.segment = segment
+        self.first = first
+        self.count = 0
+        self.live = 0
+        self.body_bytes = 0  # Of the live ones.
+        self.settled: bytearray | None = None  # A bit for each.
+        self.attempts: dict[int, tuple[int, int]] | None = None  # deliveries, not before (ms)
+        self.slots: BytesWriter | None = None  # The index, until its segment is sealed.
+        self.index = b""  # A cached copy of the index; `Reader` limits how many there are.
+
+    def is_live(self, position: int) -> bool:
+        ordinal = position - self.first
+        if self.live == 0 or not 0 <= ordinal < self.count:
+            return False
+        settled = self.settled
+        return settled is None or not settled[ordinal >> 3] & (1 << (ordinal & 7))
+
+
+class Track:
+    def __init__(self, track_id: int) -> None:
+        self.id = track_id
+        self.next_position = 0
+        self.delivered_end = 0  # Positions below this may have been delivered.
+        self.runs: list[Run] = []
+        self.open_run: Run | None = None  # Stays when it is empty, so that it can go on growing.
+        # Settlements that are next to each other share one record.
+        self.settling: Run | None = None
+        self.settling_first = 0
+        self.settling_count = 0
+        self.settling_bytes = 0
+
+    def seek(self, position: int) -> Run | None:
+        """The run that holds a position, or else the first one after it."""
+        runs = self.runs
+        low = 0
+        high = len(runs)
+        while low < high:
+            middle = (low + high) >> 1
+            if runs[middle].first + runs[middle].count <= position:
+                low = middle + 1
+            else:
+                high = middle
+        return runs[low] if low < len(runs) else None
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.definitions: dict[bytes, bytes] = {}
+        self.tracks: dict[int, Track] = {}
+        self.segments: dict[int, Segment] = {}
+
+    def track(self, track_id: int) -> Track:
+        track = self.tracks.get(track_id)
+        if track is None:
+            track = self.tracks[track_id] = Track(track_id)
+        return track
+
+    def segment(self, number: int) -> Segment:
+        segment = self.segments.get(number)
+        if segment is None:
+            segment = self.segments[number] = Segment(number)
+        return segment
+
+    def add_run(self, track: Track, segment: Segment, first: int) -> Run:
+        run = Run(track, segment, first)
+        track.runs.append(run)
+        segment.runs[run] = None
+        return run
+
+    def place(
+        self, track: Track, segment: Segment, offset: int, size: int, message: Message
+    ) -> Run:
+        """Give the track's next position to the message whose record is at this offset."""
+        run = track.open_run
+        if run is None or run.count == RUN_LIMIT:
+            self.close_run(track)
+            run = track.open_run = self.add_run(track, segment, track.next_position)
+            run.slots = BytesWriter()
+        slots = run.slots
+        assert slots is not None
+        records.write_slot(slots, run.count, offset, size, message)
+        run.count += 1
+        run.live += 1
+        run.body_bytes += len(message.body)
+        segment.weight += len(message.body) + MESSAGE_WEIGHT
+        track.next_position += 1
+        return run
+
+    def close_run(self, track: Track) -> None:
+        run = track.open_run
+        track.open_run = None
+        if run is not None and run.live == 0:
+            self._forget(run)
+
+    def seal(self, segment: Segment) -> None:
+        """Its summary is written, so its indexes needn't stay in memory."""
+        for run in list(segment.runs):
+            run.slots = None
+            run.index = b""
+            self.close_run(run.track)
+
+    def settle(self, run: Run, first: int, count: int, body_bytes: int) -> None:
+        """Settle whatever is live in a range. `body_bytes` is the sum of just those."""
+        settled = run.settled
+        if settled is None:
+            settled = run.settled = bytearray(RUN_LIMIT >> 3)
+        gone = 0
+        ordinal = first - run.first
+        end = ordinal + count
+        while ordinal < end:
+            bits = settled[ordinal >> 3]
+            if bits == 0 and ordinal & 7 == 0 and ordinal + 8 <= end and run.attempts is None:
+                settled[ordinal >> 3] = 0xFF
+                gone += 8
+                ordinal += 8
+                continue
+            bit = 1 << (ordinal & 7)
+            if not bits & bit:
+                settled[ordinal >> 3] = bits | bit
+                gone += 1
+                if run.attempts is not None:
+                    run.attempts.pop(run.first + ordinal, None)
+            ordinal += 1
+        run.live -= gone
+        run.body_bytes -= body_bytes
+        run.segment.weight -= body_bytes + gone * MESSAGE_WEIGHT
+        if run.live == 0 and run is not run.track.open_run:
+            self._forget(run)
+
+    def note_attempt(self, run: Run, position: int, deliveries: int, not_before_ms: int) -> None:
+        if run.attempts is None:
+            run.attempts = {}
+        run.attempts[position] = (deliveries, not_before_ms)
+
+    def drop(self, track: Track) -> None:
+        for run in track.runs:
+            run.segment.weight -= run.body_bytes + run.live * MESSAGE_WEIGHT
+            run.live = 0
+            del run.segment.runs[run]
+        track.runs = []
+        track.open_run = None
+        del self.tracks[track.id]
+
+    def _forget(self, run: Run) -> None:
+        run.track.runs.remove(run)
+        del run.segment.runs[run]
+        run.slots = None
+
+    def track_record(self, track: Track) -> bytes:
+        fields = (records.TRACK, track.id, track.next_position, track.delivered_end)
+        return records.TRACK_FIELDS.pack(*fields)
+
+    def checkpoint(self) -> list[bytes]:
+        """Records that rebuild all of this, so that nothing before them is needed but bodies."""
+        payloads = [records.define(key, value) for key, value in self.definitions.items()]
+        for track in self.tracks.values():
+            payloads.append(self.track_record(track))
+            for run in track.runs:
+                if run.live:
+                    payloads.append(_run_record(run))
+                    for position, attempt in (run.attempts or {}).items():
+                        payloads.append(attempt_record(track, position, attempt[0], attempt[1]))
+        return payloads
+
+
+def attempt_record(track: Track, position: int, deliveries: int, not_before_ms: int) -> bytes:
+    fields = (records.ATTEMPT, track.id, position, deliveries, not_before_ms)
+    return records.ATTEMPT_FIELDS.pack(*fields)
+
+
+def _run_record(run: Run) -> bytes:
+    fields = (run.track.id, run.segment.number, run.first, run.count, run.live, run.body_bytes)
+    bitmap = b"" if run.settled is None else bytes(run.settled).rstrip(b"\0")
+    return records.RUN_FIELDS.pack(records.RUN, *fields) + bitmap

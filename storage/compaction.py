@@ -1,0 +1,148 @@
+"""Gives disk space back: removes dead segments, and rewrites sparse ones under the same name.
+
+A rewritten segment keeps its number and its messages their positions, so neither the queues nor
+the checkpoints need to know. Settlements in it can go, because a later checkpoint has their effect.
+"""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from . import records, segments
+from .catalog import Segment
+from .disk import File
+from .log import Log
+from .segments import RunIndex, SegmentFile
+
+# A segment that is being drained soon dies by itself, which costs nothing.
+SPARSE_FOR_MS = 5000
+_COPY_BYTES = 1024 * 1024
+
+
+class Chore:
+    """`run` blocks and may be on any thread, but only once the log so far is synced."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+
+    def run(self) -> None:
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Back on the log's thread, if `run` succeeded."""
+
+
+class Removal(Chore):
+    def __init__(self, log: Log, numbers: list[int]) -> None:
+        super().__init__(log)
+        self._numbers = numbers
+        for number in numbers:
+            log.reader.forget(number)
+
+    def run(self) -> None:
+        # No sync: if a dead segment comes back after a crash, it is still dead.
+        for number in self._numbers:
+            with suppress(FileNotFoundError):
+                self.log.folder.remove(segments.file_name(number))
+
+    def finish(self) -> None:
+        for number in self._numbers:
+            del self.log.catalog.segments[number]
+
+
+class Rewrite(Chore):
+    def __init__(self, log: Log, segment: Segment) -> None:
+        super().__init__(log)
+        self._segment = segment
+        self._weight = segment.weight
+        self._name = segments.file_name(segment.number)
+        self._scratch = segments.file_name(segment.number, segments.COMPACTING)
+        self._runs = [
+            (run.track.id, run.first, run.count, bytes(run.settled or b"")) for run in segment.runs
+        ]
+        self._rewritten = False
+        segment.sparse_since_ms = 0
+
+    def run(self) -> None:
+        with closing(self.log.folder.open(self._name)) as file:
+            source = SegmentFile(file, self.log.salt)
+            sizes = {slot[1]: slot[2] for _, _, slots in self._live(source) for slot in slots}
+            if sum(sizes.values()) * 2 > file.size():
+                return
+            try:
+                with closing(self.log.folder.create(self._scratch)) as copy:
+                    self._write(source, copy, sizes)
+                    copy.sync()
+            except OSError:
+                with suppress(OSError):
+                    self.log.folder.remove(self._scratch)
+                raise
+        self._rewritten = True
+
+    def _live(self, source: SegmentFile) -> Iterator[tuple[int, int, list[tuple[int, ...]]]]:
+        for track, first, count, settled in self._runs:
+            dead = int.from_bytes(settled, "little")
+            slots = records.SLOT.iter_unpack(source.slots(track, first, count))
+            yield track, first, [slot for slot in slots if not dead >> slot[0] & 1]
+
+    def _write(self, source: SegmentFile, copy: File, sizes: dict[int, int]) -> None:
+        places: dict[int, list[bytes]] = {}
+        for track, first, slots in self._live(source):
+            for slot in slots:
+                place = records.PLACE_FIELDS.pack(records.PLACE, track, first + slot[0])
+                places.setdefault(slot[1], []).append(place)
+
+        moved: dict[int, int] = {}
+        written = 0
+        buffer = bytearray(records.segment_header(self._segment.number, source.salt))
+        for offset in sorted(sizes):
+            moved[offset] = written + len(buffer)
+            # Copied as it is, so that a damaged record stays one, and a read reports it.
+            record = source.file.read(offset, sizes[offset]).ljust(sizes[offset], b"\0")
+            buffer += record
+            for place in places.pop(offset):
+                if not record.startswith(place[1:], records.PREFIX + 1):
+                    buffer += records.encode(place, source.salt)
+            if len(buffer) >= _COPY_BYTES:
+                copy.write(written, bytes(buffer))
+                written += len(buffer)
+                buffer.clear()
+
+        indexes: list[RunIndex] = [
+            (track, first, b"".join(records.SLOT.pack(s[0], moved[s[1]], *s[2:]) for s in slots))
+            for track, first, slots in self._live(source)
+        ]
+        buffer += segments.summary(indexes, written + len(buffer), source.salt)
+        copy.write(written, bytes(buffer))
+
+    def finish(self) -> None:
+        if self._rewritten:
+            # No sync: after a crash either file will do.
+            self.log.folder.rename(self._scratch, self._name)
+            self.log.reader.forget(self._segment.number)
+            for run in self._segment.runs:
+                run.index = b""
+        self._segment.baseline = self._weight
+
+
+def _sealed(log: Log) -> list[Segment]:
+    return [s for s in log.catalog.segments.values() if s.number not in log.reader.unsealed]
+
+
+def _sparse(segment: Segment) -> bool:
+    return not segment.runs or segment.weight * 2 < segment.baseline
+
+
+def has_chores(log: Log) -> bool:
+    """Whether `next_chore` may return something, now or after a wait."""
+    return any(map(_sparse, _sealed(log)))
+
+
+def next_chore(log: Log, now_ms: int) -> Chore | None:
+    """One at a time: ask again only when the last has ended."""
+    sparse = [segment for segment in _sealed(log) if _sparse(segment)]
+    if dead := [segment.number for segment in sparse if not segment.runs]:
+        return Removal(log, dead)
+    for segment in sparse:
+        segment.sparse_since_ms = segment.sparse_since_ms or now_ms
+    due = [segment for segment in sparse if now_ms - segment.sparse_since_ms >= SPARSE_FOR_MS]
+    return Rewrite(log, min(due, key=lambda segment: segment.weight)) if due else None

@@ -1,0 +1,113 @@
+"""The data folder: its lock, its format version, and the logs in it.
+
+Names that clients choose never become file names: a virtual host's folder has a number.
+"""
+
+import re
+from contextlib import closing
+from pathlib import Path
+
+from . import segments
+from .disk import Folder, LocalFolder
+from .errors import StorageError
+from .log import Log, Sizes
+from .recovery import create_log, create_scratch_log, open_log
+
+FORMAT_VERSION = 1
+FORMAT_FILE = "leveret-format"
+BROKER_FOLDER = "broker"
+SPILL_FOLDER = "spill"
+
+_VHOST_FOLDER = re.compile(r"vhost-(\d+)")
+_BROKER_SIZES = Sizes(segment_bytes=1024 * 1024, reserve_bytes=64 * 1024)
+
+
+def vhost_folder(number: int) -> str:
+    return f"vhost-{number}"
+
+
+def vhost_numbers(root: Folder) -> list[int]:
+    return sorted(
+        int(match[1]) for name in root.names() if (match := _VHOST_FOLDER.fullmatch(name))
+    )
+
+
+def lock_folder(path: Path) -> LocalFolder:
+    """Make the folder if it is missing, and keep other processes out until it is closed."""
+    try:
+        made = [folder for folder in (path, *path.parents) if not folder.exists()]
+        path.mkdir(parents=True, exist_ok=True)
+        for folder in made:
+            with closing(LocalFolder(folder.parent)) as parent:
+                parent.sync()
+        root = LocalFolder(path)
+    except OSError as error:
+        raise StorageError(f"cannot use the data folder {path}: {error.strerror}") from None
+    try:
+        root.lock()
+    except OSError as error:
+        root.close()
+        reason = "another process is using it" if isinstance(error, BlockingIOError) else error
+        raise StorageError(f"the data folder {path} is locked: {reason}") from None
+    return root
+
+
+def check_format(root: Folder) -> bool:
+    """Whether the folder has been used before. Raises StorageError if we can't read its format."""
+    if FORMAT_FILE not in root.names():
+        return False
+    with closing(root.open(FORMAT_FILE)) as file:
+        text = file.read(0, 32).strip()
+    if not text.isdigit():
+        raise StorageError(f"{root.path}/{FORMAT_FILE} is damaged: it should hold a version number")
+    if int(text) > FORMAT_VERSION:
+        raise StorageError(
+            f"the data folder {root.path} has the newer format {int(text)}, and this version of "
+            f"Leveret reads up to {FORMAT_VERSION}: upgrade Leveret"
+        )
+    return True
+
+
+class DataFolder:
+    """Opens logs. Each raises StorageError or OSError, and is the caller's to close."""
+
+    def __init__(self, root: Folder, sizes: Sizes) -> None:
+        self.root = root
+        self._sizes = sizes
+        if not check_format(root):
+            with closing(root.create(FORMAT_FILE + ".tmp")) as file:
+                file.write(0, b"%d\n" % FORMAT_VERSION)
+                file.sync()
+            root.rename(FORMAT_FILE + ".tmp", FORMAT_FILE)
+
+    def open_broker_log(self) -> Log:
+        """The log of users and virtual hosts."""
+        folder = self.root.child(BROKER_FOLDER)
+        self.root.sync()
+        used = segments.numbers(folder.names(), segments.LOG) or vhost_numbers(self.root)
+        return self._open(folder, _BROKER_SIZES, bool(used))
+
+    def open_spill_log(self) -> Log:
+        """Where transient messages go when memory is short. It starts empty."""
+        sizes = Sizes(self._sizes.segment_bytes, reserve_bytes=0)
+        return create_scratch_log(self.root.child(SPILL_FOLDER, durable=False), sizes)
+
+    def open_vhost_log(self, number: int) -> Log:
+        return self._open(self.root.child(vhost_folder(number)), self._sizes, True)
+
+    def create_vhost_log(self, number: int) -> Log:
+        folder = self.root.child(vhost_folder(number))
+        self.root.sync()
+        return self._open(folder, self._sizes, False)
+
+    def remove_vhost_log(self, number: int) -> None:
+        if vhost_folder(number) in self.root.names():
+            self.root.remove(vhost_folder(number))
+        self.root.sync()
+
+    def _open(self, folder: Folder, sizes: Sizes, exists: bool) -> Log:
+        try:
+            return open_log(folder, sizes) if exists else create_log(folder, sizes)
+        except (OSError, StorageError):
+            folder.close()
+            raise

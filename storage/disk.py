@@ -1,0 +1,142 @@
+"""The one interface to the disk, so that a test can put a faulty one in its place.
+
+Every call may raise OSError. Nothing is durable until the file, or for a name its folder, is
+synced. Calls come from the loop's thread and from worker threads.
+"""
+
+import fcntl
+import os
+import shutil
+import sys
+from pathlib import Path
+from typing import Protocol
+
+
+class File(Protocol):
+    def read(self, offset: int, size: int) -> bytes:
+        """Fewer bytes come back only at the end of the file."""
+
+    def write(self, offset: int, data: bytes) -> None:
+        """All of it, or OSError after any part of it."""
+
+    def allocate(self, size: int) -> None:
+        """Grow to this size, with zeros that a full disk can't take away."""
+
+    def truncate(self, size: int) -> None: ...
+    def size(self) -> int: ...
+    def sync(self) -> None: ...
+    def close(self) -> None: ...
+
+
+class Folder(Protocol):
+    @property
+    def path(self) -> str:
+        """For messages to people."""
+
+    def names(self) -> list[str]: ...
+    def open(self, name: str, writable: bool = False) -> File: ...
+
+    def create(self, name: str) -> File:
+        """An empty file, in place of any by that name."""
+
+    def child(self, name: str, durable: bool = True) -> "Folder":
+        """A folder within, made if it is missing. In one that isn't durable, syncs do nothing."""
+
+    def rename(self, name: str, new_name: str) -> None: ...
+
+    def remove(self, name: str) -> None:
+        """A file, or a folder with all that it holds."""
+
+    def sync(self) -> None: ...
+    def free_bytes(self) -> int: ...
+    def close(self) -> None: ...
+
+
+class LocalFile:
+    def __init__(self, descriptor: int, durable: bool) -> None:
+        self._descriptor = descriptor
+        self._durable = durable
+
+    def read(self, offset: int, size: int) -> bytes:
+        return os.pread(self._descriptor, size, offset)
+
+    def write(self, offset: int, data: bytes) -> None:
+        done = os.pwrite(self._descriptor, data, offset)
+        while done < len(data):
+            done += os.pwrite(self._descriptor, memoryview(data)[done:], offset + done)
+
+    def allocate(self, size: int) -> None:
+        start = self.size()
+        if size > start:
+            if sys.platform == "darwin":
+                self.truncate(size)
+            else:
+                os.posix_fallocate(self._descriptor, start, size - start)
+
+    def truncate(self, size: int) -> None:
+        os.ftruncate(self._descriptor, size)
+
+    def size(self) -> int:
+        return os.fstat(self._descriptor).st_size
+
+    def sync(self) -> None:
+        if self._durable:
+            if sys.platform == "darwin":  # There, fsync leaves the data in the drive's cache.
+                fcntl.fcntl(self._descriptor, fcntl.F_FULLFSYNC)
+            else:
+                os.fdatasync(self._descriptor)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class LocalFolder:
+    def __init__(self, path: Path, durable: bool = True) -> None:
+        self._path = path
+        self._durable = durable
+        # Kept open, so that running out of descriptors can't fail a sync.
+        self._descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+
+    @property
+    def path(self) -> str:
+        return str(self._path)
+
+    def lock(self) -> None:
+        """Hold the folder until it is closed or the process ends; BlockingIOError if taken."""
+        fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def names(self) -> list[str]:
+        return os.listdir(self._path)
+
+    def open(self, name: str, writable: bool = False) -> File:
+        flags = os.O_RDWR if writable else os.O_RDONLY
+        return LocalFile(os.open(self._path / name, flags), self._durable)
+
+    def create(self, name: str) -> File:
+        flags = os.O_RDWR | os.O_CREAT | os.O_TRUNC
+        return LocalFile(os.open(self._path / name, flags, 0o600), self._durable)
+
+    def child(self, name: str, durable: bool = True) -> Folder:
+        (self._path / name).mkdir(mode=0o700, exist_ok=True)
+        return LocalFolder(self._path / name, durable and self._durable)
+
+    def rename(self, name: str, new_name: str) -> None:
+        os.replace(self._path / name, self._path / new_name)
+
+    def remove(self, name: str) -> None:
+        path = self._path / name
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+    def sync(self) -> None:
+        if self._durable:
+            os.fsync(self._descriptor)
+
+    def free_bytes(self) -> int:
+        status = os.fstatvfs(self._descriptor)
+        return status.f_bavail * status.f_frsize
+
+    def close(self) -> None:
+        os.close(self._descriptor)

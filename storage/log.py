@@ -1,0 +1,292 @@
+"""One append-only log: messages, their settlements, and definitions, in atomic batches.
+
+The log starts no thread and reads no clock. Its owner calls `commit` between operations, and runs
+the jobs that `begin_sync` hands out.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Final
+
+from ..protocol.message import Message
+from . import records, segments
+from .appender import Appender
+from .catalog import Catalog, Run, Segment, Track, attempt_record
+from .disk import File, Folder
+from .reader import Reader
+from .segments import SegmentFile
+from .sync import Sync
+
+# A segment grows with its checkpoint, so that checkpoints stay a small part of what is written.
+_CHECKPOINT_SHARE: Final = 8
+_LARGEST_SEGMENT: Final = 1024 * 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Sizes:
+    segment_bytes: int = 16 * 1024 * 1024
+    reserve_bytes: int = 1024 * 1024  # Kept allocated, for settlements on a full disk.
+
+
+def _ignore() -> None:
+    pass
+
+
+class Log:
+    """Made by `recovery.create_log` and `recovery.open_log`."""
+
+    def __init__(
+        self,
+        folder: Folder,
+        catalog: Catalog,
+        active: Segment,
+        file: File,
+        end: int,
+        sequence: int,
+        salt: int,
+        sizes: Sizes,
+    ) -> None:
+        self.folder = folder
+        self.catalog = catalog
+        self.definitions = catalog.definitions
+        self.active = active
+        self.salt = salt
+        self.reader = Reader(folder, salt)
+        self.reader.unsealed[active.number] = SegmentFile(file, salt)
+        self.on_change: Callable[[], None] = _ignore  # Called as a batch gets its first record.
+
+        # Sequence numbers of batches.
+        self.latest = sequence  # The last with any record in it, be it still open.
+        self.latest_definition = sequence
+        self.synced = sequence
+        self._committed = sequence
+        self._written = sequence
+        self._checkpoint = sequence  # The active segment's first.
+        self._claimed = sequence  # What the last commit said was synced.
+
+        self.appends = 0
+        self._segment_bytes = sizes.segment_bytes
+        self._reserve_bytes = sizes.reserve_bytes
+        self._limit = sizes.segment_bytes
+        self._appender = Appender(file, end, salt, sizes.reserve_bytes)
+        self._batch_start = end
+        self._slot_bytes = 0
+        self._settling: list[Track] = []
+        self._sealed: list[int] = []  # Since the last sync began.
+        self._last_message: Message | None = None
+        self._last_offset = 0
+        self._last_size = 0
+        self._last_end = 0
+
+    def define(self, key: bytes, value: bytes) -> None:
+        if self.definitions.get(key) != value:
+            self.definitions[key] = value
+            self._record(records.define(key, value))
+            self.require_sync()
+
+    def undefine(self, key: bytes) -> None:
+        if self.definitions.pop(key, None) is not None:
+            self._record(bytes([records.UNDEFINE]) + key)
+            self.require_sync()
+
+    def require_sync(self) -> None:
+        """Count what has been recorded so far as a change that replies must wait for."""
+        self.latest_definition = self.latest
+
+    def append(self, track: Track, message: Message) -> Run:
+        """Store a message at `track.next_position`. Tracks that take it in a row share its body."""
+        appender = self._appender
+        if message is self._last_message and appender.end == self._last_end:
+            self._record(records.PLACE_FIELDS.pack(records.PLACE, track.id, track.next_position))
+        else:
+            self._last_message = message
+            self._last_offset = appender.end
+            self._record(records.encode_message(track.id, track.next_position, message))
+            self._last_size = appender.end - self._last_offset
+        self._last_end = appender.end
+        self._slot_bytes += records.SLOT_SIZE
+        self.appends += 1
+        return self.catalog.place(track, self.active, self._last_offset, self._last_size, message)
+
+    def settle(self, run: Run, first: int, count: int, body_bytes: int) -> None:
+        """Settle what is live in a range of a run; `body_bytes` is the sum of those bodies."""
+        track = run.track
+        if track.settling is None:
+            self._open_batch()
+            self._settling.append(track)
+        elif track.settling is not run or track.settling_first + track.settling_count != first:
+            self._record_settlement(track)
+        if track.settling is None:
+            track.settling = run
+            track.settling_first = first
+            track.settling_count = 0
+            track.settling_bytes = 0
+        track.settling_count += count
+        track.settling_bytes += body_bytes
+        self.catalog.settle(run, first, count, body_bytes)
+
+    def note_attempt(self, run: Run, position: int, deliveries: int, not_before_ms: int) -> None:
+        self._record(attempt_record(run.track, position, deliveries, not_before_ms))
+        self.catalog.note_attempt(run, position, deliveries, not_before_ms)
+
+    def drop(self, track: Track) -> None:
+        track.settling = None
+        self._record(records.DROP_FIELDS.pack(records.DROP, track.id))
+        self.catalog.drop(track)
+
+    def read(self, run: Run, position: int) -> Message | None:
+        """None if it is damaged. OSError means that it can't be read now, and may be later."""
+        appender = self._appender
+        if run.segment is self.active and appender.written < appender.end:
+            ordinal = position - run.first
+            slot = records.SLOT.unpack_from(
+                self.reader.index(run, ordinal), ordinal * records.SLOT_SIZE
+            )
+            if slot[1] + slot[2] > appender.written and not appender.write():
+                raise OSError(f"it is not written yet: {appender.error}")
+        return self.reader.message(run, position)
+
+    def has_room(self, size: int) -> bool:
+        return self._appender.has_room(size)
+
+    def failure(self) -> OSError | None:
+        """Why the log takes no new messages for now. Settlements go on, into the reserve."""
+        return self._appender.error
+
+    def commit(self) -> None:
+        """End the open batch and hand it to the kernel. After a failure, this tries again."""
+        if self.latest > self._committed:
+            for track in self._settling:
+                self._record_settlement(track)
+            self._settling.clear()
+            self._last_message = None
+            self._end_batch()
+        appender = self._appender
+        appender.retry()
+        if appender.written == appender.end:
+            self._written = self._committed
+            if appender.end + self._slot_bytes >= self._limit and appender.error is None:
+                self._roll()
+
+    def mark_synced(self) -> None:
+        """Say in an empty batch what is synced, so that damage to it can't pass for a torn tail."""
+        if self._claimed < self.latest <= self.synced and self._appender.error is None:
+            self._end_batch()
+            self._appender.write()
+
+    def needs_sync(self) -> bool:
+        return min(self.latest, self._written) > self.synced
+
+    def begin_sync(self) -> Sync:
+        """A job that syncs what is written by now. One runs at a time."""
+        numbers = self._sealed
+        self._sealed = []
+        if self._written >= self._checkpoint:
+            numbers.append(self.active.number)
+        else:  # The disk refused the active segment's checkpoint, so it must stay `.new`.
+            self._sealed = numbers[-1:]
+        files = [(number, self.reader.unsealed[number].file) for number in numbers]
+        return Sync(self.folder, files, self._written)
+
+    def end_sync(self, job: Sync) -> None:
+        self.synced = job.covered
+        for number, _ in job.files[:-1]:
+            self.reader.unsealed.pop(number).file.close()
+
+    def sync_now(self) -> None:
+        """Commit and sync on this thread, for when the broker starts or stops."""
+        self.commit()
+        job = self.begin_sync()
+        job.run()
+        self.end_sync(job)
+
+    def begin_segment(self) -> None:
+        """Fill the start of an empty active segment."""
+        self._appender.raw(records.segment_header(self.active.number, self.salt))
+        self._batch_start = self._appender.end
+        self._open_batch()
+        for payload in self.catalog.checkpoint():
+            self._appender.record(payload)
+        self._end_batch()
+        self._checkpoint = self._committed
+        grown = min(self._appender.end * _CHECKPOINT_SHARE, _LARGEST_SEGMENT)
+        self._limit = max(self._segment_bytes, grown, self._appender.end * 2)
+        if self._appender.write():
+            self._written = self._committed
+
+    def reopen(self) -> None:
+        """Cancel a CLOSED record, before any delivery makes it untrue."""
+        self._record(bytes([records.OPENED]))
+        self.sync_now()
+
+    def close(self) -> None:
+        """Note exactly what has been delivered, sync, and let go of the files."""
+        try:
+            self.commit()
+            for track in self.catalog.tracks.values():
+                self._record(self.catalog.track_record(track))
+            self._record(bytes([records.CLOSED]))
+            self._limit = _LARGEST_SEGMENT * 2  # A checkpoint after it would hide that record.
+            self.sync_now()
+            self.mark_synced()
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        self.reader.close()
+        self.folder.close()
+
+    def _open_batch(self) -> None:
+        if self.latest <= self._committed:
+            self.latest = self._committed + 1
+            self.on_change()
+
+    def _record(self, payload: bytes) -> None:
+        self._open_batch()
+        self._appender.record(payload)
+
+    def _record_settlement(self, track: Track) -> None:
+        if track.settling is not None:
+            track.settling = None
+            fields = (track.id, track.settling_first, track.settling_count, track.settling_bytes)
+            self._appender.record(records.SETTLE_FIELDS.pack(records.SETTLE, *fields))
+
+    def _end_batch(self) -> None:
+        self._committed += 1
+        self._claimed = self.synced
+        size = self._appender.end - self._batch_start
+        fields = (records.COMMIT_MAGIC, self._committed, self.synced, size)
+        self._appender.record(records.COMMIT_FIELDS.pack(*fields))
+        self._batch_start = self._appender.end
+
+    def _roll(self) -> None:
+        """Seal the active segment and begin the next. If the disk refuses, nothing changes."""
+        old = self._appender
+        indexes = [
+            (run.track.id, run.first, run.slots.getvalue())
+            for run in self.active.runs
+            if run.live and run.slots is not None
+        ]
+        summary = segments.summary(indexes, old.end, self.salt)
+        file: File | None = None
+        try:
+            file = self.folder.create(segments.file_name(self.active.number + 1, segments.NEW))
+            file.allocate(self._reserve_bytes)
+            appender = Appender(file, 0, self.salt, self._reserve_bytes)
+            old.file.write(old.end, summary)
+            old.file.truncate(old.end + len(summary))
+        except OSError as error:
+            old.error = error
+            if file is not None:
+                with suppress(OSError):
+                    file.close()
+            return
+        self.catalog.seal(self.active)
+        self.active.baseline = max(old.end, self.active.weight)
+        self._sealed.append(self.active.number)
+        self.active = self.catalog.segment(self.active.number + 1)
+        self.reader.unsealed[self.active.number] = SegmentFile(file, self.salt)
+        self._appender = appender
+        self._slot_bytes = 0
+        self.begin_segment()

@@ -1,0 +1,106 @@
+"""Reads indexes and messages back from a log's segments, through caches of a fixed size."""
+
+import logging
+from typing import Final
+
+from librt.strings import read_u32_le
+
+from ..protocol.message import Message
+from . import records, segments
+from .catalog import Run
+from .disk import Folder
+from .records import SLOT_SIZE
+from .segments import SegmentFile
+
+OPEN_FILES: Final = 16
+INDEX_CACHE_BYTES: Final = 4 * 1024 * 1024
+REPORTS_KEPT: Final = 100
+
+logger: Final = logging.getLogger("leveret.storage")
+
+
+class Reader:
+    def __init__(self, folder: Folder, salt: int) -> None:
+        self.unsealed: dict[int, SegmentFile] = {}  # Open for writing, or still to be renamed.
+        self.damage: list[str] = []  # What reads have met since the start.
+        self._folder = folder
+        self._salt = salt
+        self._files: dict[int, SegmentFile] = {}
+        self._cached: dict[Run, int] = {}
+        self._cached_bytes = 0
+
+    def index(self, run: Run, ordinal: int) -> bytes:
+        """The run's slots, one for each ordinal, at least as far as this one."""
+        if len(run.index) <= ordinal * SLOT_SIZE:
+            if run.slots is not None:
+                index = run.slots.getvalue()
+            else:
+                slots = self._file(run.segment.number).slots(run.track.id, run.first, run.count)
+                index = slots if len(slots) == run.count * SLOT_SIZE else _spread(slots, run.count)
+            self._cached_bytes += len(index) - self._cached.pop(run, 0)
+            while self._cached_bytes > INDEX_CACHE_BYTES:
+                oldest = next(iter(self._cached))
+                oldest.index = b""
+                self._cached_bytes -= self._cached.pop(oldest)
+            self._cached[run] = len(index)
+            run.index = index
+        return run.index
+
+    def message(self, run: Run, position: int) -> Message | None:
+        """None if it is damaged, in which case its bytes have been kept aside."""
+        ordinal = position - run.first
+        index = self.index(run, ordinal)
+        offset: int = read_u32_le(index, ordinal * SLOT_SIZE + 4)
+        size: int = read_u32_le(index, ordinal * SLOT_SIZE + 8)
+        source = self._file(run.segment.number)
+        payload = source.record(offset, size)
+        if payload is not None and payload[0] == records.MESSAGE:
+            return records.decode_message(payload)
+        self._keep_aside(run.segment.number, offset, source.file.read(offset, size))
+        return None
+
+    def _keep_aside(self, number: int, offset: int, data: bytes) -> None:
+        name = f"{number:010d}-{offset}.damaged"
+        file = self._folder.create(name)
+        try:
+            file.write(0, data)
+        finally:
+            file.close()
+        report = (
+            f"{self._folder.path}/{segments.file_name(number)} is damaged at offset {offset}: "
+            f"that message will not be delivered, and its bytes are kept in {name}"
+        )
+        logger.error("%s", report)
+        if len(self.damage) < REPORTS_KEPT:
+            self.damage.append(report)
+
+    def _file(self, number: int) -> SegmentFile:
+        source = self.unsealed.get(number)
+        if source is None:
+            source = self._files.get(number)
+        if source is None:
+            if len(self._files) >= OPEN_FILES:
+                self.forget(next(iter(self._files)))
+            source = SegmentFile(self._folder.open(segments.file_name(number)), self._salt)
+            self._files[number] = source
+        return source
+
+    def forget(self, number: int) -> None:
+        source = self._files.pop(number, None)
+        if source is not None:
+            source.file.close()
+
+    def close(self) -> None:
+        for source in [*self._files.values(), *self.unsealed.values()]:
+            source.file.close()
+        self._files.clear()
+        self.unsealed.clear()
+
+
+def _spread(slots: bytes, count: int) -> bytes:
+    """Put each slot at its ordinal. The gaps are zeros, which read as damage if they are live."""
+    index = bytearray(count * SLOT_SIZE)
+    for at in range(0, len(slots), SLOT_SIZE):
+        ordinal: int = read_u32_le(slots, at)
+        index[ordinal * SLOT_SIZE : (ordinal + 1) * SLOT_SIZE] = slots[at : at + SLOT_SIZE]
+    return bytes(index)

@@ -1,0 +1,178 @@
+"""The bytes of the log: a segment is a header and then records, each with its own checksum."""
+
+import struct
+from typing import Final
+
+from librt.strings import (
+    BytesWriter,
+    read_i64_le,
+    read_u32_le,
+    write_i64_le,
+    write_u32_le,
+)
+from xxhash import xxh3_64_intdigest
+
+from ..protocol.message import Message
+
+# Magic, the segment's number, the salt of its checksums, and a checksum of those.
+SEGMENT_MAGIC: Final = b"LEVERET\x01"
+SEGMENT_HEADER: Final = struct.Struct("<8sqII")
+
+# A record is its payload's length and checksum, then the payload, whose first byte is its kind.
+PREFIX: Final = 8
+
+MESSAGE: Final = 1  # A message, and its place in the first track that takes it.
+PLACE: Final = 2  # The place of the message just before, in one more track.
+SETTLE: Final = 3
+ATTEMPT: Final = 4
+DROP: Final = 5  # A track is gone, with all in it.
+DEFINE: Final = 6
+UNDEFINE: Final = 7
+COMMIT: Final = 8  # Ends a batch.
+TRACK: Final = 9  # TRACK and RUN occur in checkpoints.
+RUN: Final = 10
+CLOSED: Final = 11  # The broker stopped cleanly, and the TRACK records before are exact.
+OPENED: Final = 12  # It started again, so they no longer are.
+INDEX: Final = 13  # INDEX, DIRECTORY and TRAILER make the summary of a sealed segment.
+DIRECTORY: Final = 14
+TRAILER: Final = 15
+
+PLACE_FIELDS: Final = struct.Struct("<Bqq")  # track, position
+SETTLE_FIELDS: Final = struct.Struct("<BqqIq")  # track, first position, count, body bytes
+ATTEMPT_FIELDS: Final = struct.Struct("<BqqIq")  # track, position, deliveries, not before (ms)
+DROP_FIELDS: Final = struct.Struct("<Bq")  # track
+DEFINE_FIELDS: Final = struct.Struct("<BI")  # key's length; then the key and the value
+TRACK_FIELDS: Final = struct.Struct("<Bqqq")  # track, next position, end of the delivered
+RUN_FIELDS: Final = struct.Struct("<BqqqIIq")  # track, segment, first, count, live, body; bitmap
+INDEX_FIELDS: Final = struct.Struct("<Bqq")  # track, first position; then slots
+DIRECTORY_ENTRY: Final = struct.Struct("<qqII")  # track, first position, INDEX offset and length
+TRAILER_FIELDS: Final = struct.Struct("<BII")  # the DIRECTORY's offset and length
+
+# The magic lets recovery find the commits that lie beyond a hole.
+COMMIT_MAGIC: Final = b"\x08commit\xff"
+COMMIT_FIELDS: Final = struct.Struct("<8sqqI")  # sequence, last synced sequence, batch length
+
+# A message's slot in an index: its ordinal in the run, its record's offset and length, its body's
+# length, when it was enqueued, and its expiration. That is all a queue needs until it delivers.
+SLOT: Final = struct.Struct("<IIIIqq")
+SLOT_SIZE: Final = 32
+
+_PERSISTENT: Final = 1
+_DEAD_LETTERED: Final = 2
+_EXTRA_KEYS: Final = 4
+
+
+def checksum(payload: bytes, salt: int) -> int:
+    """Salted, so that a body which itself holds a log can't pass for records."""
+    return xxh3_64_intdigest(payload, salt) & 0xFFFFFFFF
+
+
+def write(buffer: BytesWriter, payload: bytes, salt: int) -> None:
+    write_u32_le(buffer, len(payload))
+    write_u32_le(buffer, checksum(payload, salt))
+    buffer.write(payload)
+
+
+def encode(payload: bytes, salt: int) -> bytes:
+    buffer = BytesWriter()
+    write(buffer, payload, salt)
+    return buffer.getvalue()
+
+
+def read(data: bytes, at: int, salt: int) -> bytes | None:
+    """The payload of the record at `at`, or None if no whole record is there."""
+    if at + PREFIX >= len(data):
+        return None
+    size: int = read_u32_le(data, at)
+    expected: int = read_u32_le(data, at + 4)
+    if size == 0 or at + PREFIX + size > len(data):
+        return None
+    payload = data[at + PREFIX : at + PREFIX + size]
+    return payload if checksum(payload, salt) == expected else None
+
+
+def segment_header(number: int, salt: int) -> bytes:
+    fields = SEGMENT_HEADER.pack(SEGMENT_MAGIC, number, salt, 0)[:-4]
+    return fields + checksum(fields, 0).to_bytes(4, "little")
+
+
+def segment_salt(data: bytes, number: int) -> int | None:
+    """The salt from the start of a segment, or None if that isn't this segment's header."""
+    if len(data) < SEGMENT_HEADER.size:
+        return None
+    salt: int = SEGMENT_HEADER.unpack_from(data)[2]
+    return salt if data.startswith(segment_header(number, salt)) else None
+
+
+def define(key: bytes, value: bytes) -> bytes:
+    return DEFINE_FIELDS.pack(DEFINE, len(key)) + key + value
+
+
+def parse_define(payload: bytes) -> tuple[bytes, bytes]:
+    size: int = read_u32_le(payload, 1)
+    return payload[5 : 5 + size], payload[5 + size :]
+
+
+def encode_message(track: int, position: int, message: Message) -> bytes:
+    extra_keys = message.extra_keys
+    flags = _PERSISTENT if message.persistent else 0
+    if message.dead_lettered:
+        flags |= _DEAD_LETTERED
+    if extra_keys is not None:
+        flags |= _EXTRA_KEYS
+    head = BytesWriter()
+    head.append(MESSAGE)
+    write_i64_le(head, track)
+    write_i64_le(head, position)
+    write_i64_le(head, message.enqueued_ms)
+    write_i64_le(head, message.expiration_ms)
+    head.append(flags)
+    head.append(message.priority)
+    head.append(len(message.exchange))
+    head.append(len(message.routing_key))
+    write_u32_le(head, len(message.properties))
+    head.write(message.exchange)
+    head.write(message.routing_key)
+    head.write(message.properties)
+    if extra_keys is not None:
+        write_u32_le(head, len(extra_keys))
+        for key in extra_keys:
+            write_u32_le(head, len(key))
+            head.write(key)
+    return head.getvalue() + message.body
+
+
+def decode_message(payload: bytes) -> Message:
+    flags = payload[33]
+    size: int = read_u32_le(payload, 37)
+    key_at = 41 + payload[35]
+    properties_at = key_at + payload[36]
+    at = properties_at + size
+    message = Message(
+        payload[41:key_at], payload[key_at:properties_at], payload[properties_at:at], b""
+    )
+    message.enqueued_ms = read_i64_le(payload, 17)
+    message.expiration_ms = read_i64_le(payload, 25)
+    message.priority = payload[34]
+    message.persistent = flags & _PERSISTENT != 0
+    message.dead_lettered = flags & _DEAD_LETTERED != 0
+    if flags & _EXTRA_KEYS:
+        keys = []
+        count: int = read_u32_le(payload, at)
+        at += 4
+        for _ in range(count):
+            size = read_u32_le(payload, at)
+            at += 4 + size
+            keys.append(payload[at - size : at])
+        message.extra_keys = keys
+    message.body = payload[at:]
+    return message
+
+
+def write_slot(slots: BytesWriter, ordinal: int, offset: int, size: int, message: Message) -> None:
+    write_u32_le(slots, ordinal)
+    write_u32_le(slots, offset)
+    write_u32_le(slots, size)
+    write_u32_le(slots, len(message.body))
+    write_i64_le(slots, message.enqueued_ms)
+    write_i64_le(slots, message.expiration_ms)

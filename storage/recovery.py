@@ -1,0 +1,100 @@
+"""Opens a log: makes a new one, or brings an old one's files to the state that replay found."""
+
+import logging
+import secrets
+from contextlib import closing, suppress
+
+from . import segments
+from .catalog import Catalog
+from .disk import Folder
+from .log import Log, Sizes
+from .replay import Replay
+from .sync import promote
+
+logger = logging.getLogger("leveret.storage")
+
+
+def create_log(folder: Folder, sizes: Sizes) -> Log:
+    """A new log, synced. The caller syncs the folder above."""
+    log = _begin(folder, segments.NEW, sizes)
+    try:
+        log.commit()
+        if (error := log.failure()) is not None:
+            raise error
+        promote(folder, 1, log.reader.unsealed[1].file)
+        _mark_head(folder, 1)
+    except OSError:
+        log.reader.close()
+        raise
+    log.synced = log.latest
+    return log
+
+
+def create_scratch_log(folder: Folder, sizes: Sizes) -> Log:
+    """A log in place of whatever the folder held. It starts even if the disk is full."""
+    for name in folder.names():
+        folder.remove(name)
+    return _begin(folder, segments.LOG, sizes)
+
+
+def _begin(folder: Folder, suffix: str, sizes: Sizes) -> Log:
+    catalog = Catalog()
+    file = folder.create(segments.file_name(1, suffix))
+    log = Log(folder, catalog, catalog.segment(1), file, 0, 0, secrets.randbits(32), sizes)
+    log.begin_segment()
+    return log
+
+
+def open_log(folder: Folder, sizes: Sizes) -> Log:
+    """Raises Damage, before it has changed anything."""
+    replay = Replay(folder)
+    replay.run()
+    catalog, last = replay.catalog, replay.scans[-1]
+
+    names = folder.names()
+    kept = {scan.name for scan in replay.scans}
+    for suffix in (segments.NEW, segments.COMPACTING):
+        for number in segments.numbers(names, suffix):
+            if (name := segments.file_name(number, suffix)) not in kept:
+                folder.remove(name)
+    # After a kill, what was replayed may be only in the kernel's cache.
+    folder.sync()
+    for scan in replay.scans:
+        with closing(folder.open(scan.name, writable=True)) as file:
+            if scan is not last:
+                file.truncate(scan.summary_end)
+            elif scan.summary_end or scan.torn_bytes:
+                file.truncate(scan.end)
+            if scan is replay.scans[0]:
+                file.sync()
+            else:
+                promote(folder, scan.number, file)
+    if last.torn_bytes:
+        logger.warning(
+            "%s/%s: cut %d bytes at offset %d that were never synced, and so never confirmed",
+            *(folder.path, last.name, last.torn_bytes, last.end),
+        )
+    _mark_head(folder, last.number)
+
+    for number in segments.numbers(folder.names(), segments.LOG):
+        segment = catalog.segment(number)  # So that the janitor learns of dead ones too.
+        with closing(folder.open(segments.file_name(number))) as file:
+            segment.baseline = max(file.size(), segment.weight)
+    if not replay.closed_cleanly:
+        for track in catalog.tracks.values():  # A delivery isn't logged, so any may have been.
+            track.delivered_end = track.next_position
+
+    file = folder.open(segments.file_name(last.number), writable=True)
+    active = catalog.segment(last.number)
+    log = Log(folder, catalog, active, file, last.end, replay.sequence, replay.salt, sizes)
+    log.reopen()
+    return log
+
+
+def _mark_head(folder: Folder, newest: int) -> None:
+    with suppress(OSError):  # It is only a check, and a full disk must not stop a start.
+        heads = segments.numbers(folder.names(), segments.HEAD)
+        if heads != [newest]:
+            for number in heads:
+                folder.remove(segments.file_name(number, segments.HEAD))
+            folder.create(segments.file_name(newest, segments.HEAD)).close()

@@ -1,0 +1,31 @@
+"""The blocking half of a commit, which a worker thread runs."""
+
+from . import segments
+from .disk import File, Folder
+
+
+class Sync:
+    """Makes a log durable through the batch `covered`."""
+
+    def __init__(self, folder: Folder, files: list[tuple[int, File]], covered: int) -> None:
+        self.files = files  # By number: a `.log`, then each `.new` that has followed it.
+        self.covered = covered
+        self._folder = folder
+
+    def run(self) -> None:
+        """After an OSError nobody knows what the disk holds, so the log must not be used again."""
+        self.files[0][1].sync()
+        for number, file in self.files[1:]:
+            promote(self._folder, number, file)
+
+
+def promote(folder: Folder, number: int, file: File) -> None:
+    """Make a `.new` segment the one that recovery starts from. All before it must be synced."""
+    file.sync()
+    folder.rename(segments.file_name(number, segments.NEW), segments.file_name(number))
+    folder.sync()
+    head = segments.file_name(number, segments.HEAD)
+    try:
+        folder.rename(segments.file_name(number - 1, segments.HEAD), head)
+    except OSError:
+        return  # The marker is only a check, and the next start puts it right.
