@@ -1,0 +1,56 @@
+"""Running totals of what happened to messages, for rates and metrics."""
+
+from typing import Final
+
+# The upper bounds of the size histogram; the last bucket has none.
+SIZE_BOUNDS: Final = (100, 1000, 10_000, 100_000, 1_000_000, 10_000_000, 50_000_000, 100_000_000)
+
+
+class Counts:
+    def __init__(self) -> None:
+        self.published = 0
+        self.published_confirm = 0  # On a channel in confirm mode.
+        self.published_bytes = 0
+        self.routed = 0
+        self.confirmed = 0
+        self.returned = 0
+        self.unroutable = 0  # And not returned.
+        self.delivered = 0
+        self.delivered_no_ack = 0
+        self.got = 0
+        self.got_no_ack = 0
+        self.got_empty = 0
+        self.redelivered = 0
+        self.acked = 0
+        self.dead_lettered = 0
+        self.sizes = [0] * (len(SIZE_BOUNDS) + 1)
+
+    def count_publish(self, size: int) -> None:
+        self.published += 1
+        self.published_bytes += size
+        bucket = 0
+        if size > 1000:
+            while bucket < len(SIZE_BOUNDS) and size > SIZE_BOUNDS[bucket]:
+                bucket += 1
+        elif size > 100:
+            bucket = 1
+        self.sizes[bucket] += 1
+
+    def add(self, other: "Counts") -> None:
+        self.published += other.published
+        self.published_confirm += other.published_confirm
+        self.published_bytes += other.published_bytes
+        self.routed += other.routed
+        self.confirmed += other.confirmed
+        self.returned += other.returned
+        self.unroutable += other.unroutable
+        self.delivered += other.delivered
+        self.delivered_no_ack += other.delivered_no_ack
+        self.got += other.got
+        self.got_no_ack += other.got_no_ack
+        self.got_empty += other.got_empty
+        self.redelivered += other.redelivered
+        self.acked += other.acked
+        self.dead_lettered += other.dead_lettered
+        for bucket, count in enumerate(other.sizes):
+            self.sizes[bucket] += count

@@ -1,0 +1,1 @@
+"""The exchange types, one to a file."""

@@ -1,0 +1,64 @@
+"""What all exchange types share."""
+
+from typing import TYPE_CHECKING, Final
+
+from ...protocol.message import Message
+from ...protocol.tables import Table
+from ..binding import Binding, Destination, Targets
+
+if TYPE_CHECKING:
+    from ..vhost import VirtualHost
+
+NOWHERE: Final = Targets()
+
+
+class ExchangeSpec:
+    """An exchange as it is declared."""
+
+    def __init__(
+        self,
+        name: str,
+        type: str,
+        durable: bool = False,
+        auto_delete: bool = False,
+        internal: bool = False,
+        arguments: Table | None = None,
+    ) -> None:
+        self.name = name
+        self.type = type
+        self.durable = durable
+        self.auto_delete = auto_delete
+        self.internal = internal
+        self.arguments: Table = arguments or {}
+
+
+class Exchange(Destination):
+    """Making one checks its arguments and has no other effect: `opened` does the rest."""
+
+    def __init__(self, spec: ExchangeSpec) -> None:
+        super().__init__("exchange", spec.name, spec.durable)
+        self.spec = spec
+        self.id = 0
+        self.alternate: str | None = None  # From its arguments or a policy.
+        self.bindings: dict[bytes, Binding] = {}
+        self.published_in = 0
+        self.published_out = 0
+
+    def opened(self, vhost: "VirtualHost") -> None:
+        """It has been declared or recovered, and has its id."""
+
+    def closed(self) -> None:
+        """It has been deleted."""
+
+    def check_binding(self, binding: Binding) -> None:
+        """Raise PreconditionFailed for one that this type can't use."""
+
+    def add(self, binding: Binding) -> None:
+        raise NotImplementedError
+
+    def remove(self, binding: Binding) -> None:
+        raise NotImplementedError
+
+    def match(self, message: Message, routing_key: bytes) -> Targets:
+        """Where its own bindings lead. It changes nothing, and the result must not be changed."""
+        raise NotImplementedError

@@ -1,0 +1,60 @@
+"""Builds a virtual host from its log."""
+
+from ..storage.log import Log
+from . import configuration, schema, topology
+from .arguments import QueueSpec
+from .binding import Binding
+from .entry import Memory
+from .exchanges.base import ExchangeSpec
+from .exchanges.types import make_exchange
+from .lanes import OWNER_SHIFT
+from .scheduler import Scheduler
+from .vhost import VirtualHost
+
+_PREDECLARED = (
+    ExchangeSpec("amq.direct", "direct", durable=True),
+    ExchangeSpec("amq.fanout", "fanout", durable=True),
+    ExchangeSpec("amq.headers", "headers", durable=True),
+    ExchangeSpec("amq.match", "headers", durable=True),
+    ExchangeSpec("amq.rabbitmq.trace", "topic", durable=True, internal=True),
+    ExchangeSpec("amq.topic", "topic", durable=True),
+)
+
+
+def open_vhost(
+    name: str, log: Log, scheduler: Scheduler, memory: Memory, consumer_timeout_ms: int = 0
+) -> VirtualHost:
+    vhost = VirtualHost(name, log, scheduler, memory)
+    vhost.consumer_timeout_ms = consumer_timeout_ms
+    vhost.last_id = max((fields["id"] for fields in schema.each(log, "last-id")), default=0)
+    configuration.restore(vhost)
+
+    for spec in _PREDECLARED:
+        topology.add_exchange(vhost, make_exchange(spec), 0)
+    for fields in schema.each(log, "exchange"):
+        flags = (True, fields["auto_delete"], fields["internal"])
+        spec = ExchangeSpec(fields["name"], fields["type"], *flags, fields["arguments"])
+        topology.add_exchange(vhost, make_exchange(spec), fields["id"])
+
+    by_id = {}
+    for fields in schema.each(log, "queue"):
+        declared = QueueSpec(
+            fields["name"], True, False, fields["auto_delete"], fields["arguments"]
+        )
+        queue = by_id[fields["id"]] = topology.add_queue(
+            vhost, declared, fields["type"], fields["id"]
+        )
+        queue.generation = fields["generation"]
+        queue.former_arguments = fields["former_arguments"]
+    for track in log.catalog.tracks.values():
+        if owner := by_id.get(track.id >> OWNER_SHIFT):
+            owner.lanes.recover(track)
+
+    for fields in schema.each(log, "binding"):
+        source = vhost.exchanges.get(fields["source"])
+        named = vhost.queues if fields["kind"] == "queue" else vhost.exchanges
+        destination = named.get(fields["destination"])
+        if source and destination:  # One can be missing only after a repair.
+            binding = Binding(source, destination, fields["routing_key"], fields["arguments"])
+            vhost.add_binding(source, binding)
+    return vhost

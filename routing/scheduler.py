@@ -1,0 +1,110 @@
+"""The time, the work that is due, and how much of it one turn of the loop may do."""
+
+from collections.abc import Callable
+from heapq import heapify, heappop, heappush
+from typing import Final
+
+from ..protocol.message import NEVER
+
+# In units of about one small message passed on. Work beyond it waits for the next turn.
+TURN_BUDGET: Final = 4096
+BYTES_PER_UNIT_SHIFT: Final = 11
+
+_STALE_TIMERS: Final = 1024
+
+
+class Task:
+    """Something that the scheduler can run. `run` looks at what is due: it may come early."""
+
+    def __init__(self) -> None:
+        self.woken = False
+        self.deadline_ms = NEVER
+        self.ticket = 0  # Of its one valid entry in the heap.
+
+    def run(self) -> None:
+        pass
+
+
+class Callback(Task):
+    """A task for modules that aren't compiled, which can't derive from a compiled class."""
+
+    def __init__(self, function: Callable[[], None]) -> None:
+        super().__init__()
+        self._function = function
+
+    def run(self) -> None:
+        self._function()
+
+
+class Scheduler:
+    """Its owner sets `now_ms`, calls `run_woken` and `run_due`, and asks `next_deadline`."""
+
+    def __init__(self, now_ms: int) -> None:
+        self.now_ms = now_ms
+        self.budget = TURN_BUDGET
+        self._woken: list[Task] = []
+        self._timers: list[tuple[int, int, Task]] = []
+        self._tickets = 0
+        self._armed = 0
+
+    def wake(self, task: Task) -> None:
+        """Run it in this turn, once the operation in hand is done."""
+        if not task.woken:
+            task.woken = True
+            self._woken.append(task)
+
+    def defer(self, task: Task) -> None:
+        """Run it in a later turn, after others have had theirs."""
+        self.call_at(task, self.now_ms)
+
+    def call_at(self, task: Task, deadline_ms: int) -> None:
+        """Run it no later than this."""
+        if task.deadline_ms == NEVER:
+            self._armed += 1
+        elif task.deadline_ms <= deadline_ms:
+            return
+        self._tickets += 1
+        task.ticket = self._tickets
+        task.deadline_ms = deadline_ms
+        heappush(self._timers, (deadline_ms, task.ticket, task))
+        if len(self._timers) > 2 * self._armed + _STALE_TIMERS:
+            self._timers = [timer for timer in self._timers if timer[1] == timer[2].ticket]
+            heapify(self._timers)
+
+    def cancel(self, task: Task) -> None:
+        if task.deadline_ms != NEVER:
+            task.deadline_ms = NEVER
+            task.ticket = 0
+            self._armed -= 1
+
+    def next_deadline(self) -> int:
+        while self._timers:
+            deadline_ms, ticket, task = self._timers[0]
+            if ticket == task.ticket:
+                return deadline_ms
+            heappop(self._timers)
+        return NEVER
+
+    def run_woken(self) -> None:
+        woken = self._woken
+        done = 0
+        try:
+            while done < len(woken):
+                task = woken[done]
+                done += 1
+                task.woken = False
+                if self.budget > 0:
+                    self.budget -= 1
+                    task.run()
+                else:
+                    self.defer(task)
+        finally:
+            if done:
+                self._woken = woken[done:]
+
+    def run_due(self) -> None:
+        while self.budget > 0 and NEVER < self.next_deadline() <= self.now_ms:
+            task = heappop(self._timers)[2]
+            self.cancel(task)
+            self.budget -= 1
+            task.run()

@@ -1,0 +1,272 @@
+"""The rules for declaring, binding and deleting. AMQP and HTTP both come through here.
+
+`owner` is the connection that asks. ADMIN may touch any exclusive queue.
+"""
+
+import json
+import secrets
+import shlex
+from dataclasses import replace
+from typing import Literal
+
+from ..protocol.errors import AccessRefused, PreconditionFailed, ResourceLocked, Unsupported
+from ..protocol.properties import DIRECT_REPLY_TO
+from ..protocol.tables import Table
+from . import arguments, schema
+from .arguments import QueueSpec, describe
+from .binding import Binding, Destination
+from .exchanges.base import Exchange, ExchangeSpec
+from .exchanges.types import check_type, make_exchange
+from .options import QueueOptions
+from .queue import Queue
+from .vhost import VirtualHost
+
+ADMIN = object()
+RESERVED_PREFIX = "amq."
+FORMER_ARGUMENTS_KEPT = 8
+
+
+def generate_name(prefix: str) -> str:
+    return prefix + secrets.token_urlsafe(16)
+
+
+def strip_line_breaks(name: str) -> str:
+    return name.replace("\r", "").replace("\n", "")
+
+
+def refuse_default_exchange(*names: str) -> None:
+    if "" in names:
+        raise AccessRefused("operation not permitted on the default exchange")
+
+
+def check_owner(queue: Queue, owner: object, exclusive: bool | None = None) -> None:
+    foreign = queue.owner is not None and owner is not queue.owner and owner is not ADMIN
+    if foreign or exclusive not in (None, queue.spec.exclusive):
+        raise ResourceLocked(
+            f"cannot obtain exclusive access to locked {queue.describe()}. It could be originally "
+            "declared on another connection or the exclusive property value does not match that "
+            "of the original declaration."
+        )
+
+
+def _check_new_name(kind: str, name: str) -> None:
+    if name.startswith(RESERVED_PREFIX):
+        raise AccessRefused(f"{kind} name '{name}' contains reserved prefix 'amq.*'")
+    if len(name.encode()) > 255:
+        raise PreconditionFailed(f"{kind} name '{name}' is longer than 255 bytes")
+
+
+def _new_id(vhost: VirtualHost, stored: bool) -> int:
+    """Never used twice, so that what is declared again doesn't inherit messages."""
+    vhost.last_id += 1
+    if stored:
+        schema.put(vhost.log, "last-id", b"", {"id": vhost.last_id})
+    return vhost.last_id
+
+
+def check_exchange(vhost: VirtualHost, spec: ExchangeSpec) -> Exchange:
+    """Raise what `declare_exchange` would, and change nothing. Returns it, existing or not."""
+    check_type(spec.type)
+    refuse_default_exchange(spec.name)
+    subject = describe("exchange", spec.name, vhost.name)
+    exchange = vhost.exchanges.get(spec.name)
+    if exchange is None:
+        _check_new_name("exchange", spec.name)
+        arguments.check_exchange_arguments(spec.arguments, subject)
+        return make_exchange(spec)
+    flags = ("type", "durable", "auto_delete", "internal")
+    pairs = {flag: (getattr(spec, flag), getattr(exchange.spec, flag)) for flag in flags}
+    arguments.compare_flags(subject, pairs)
+    compared = ["alternate-exchange"]
+    arguments.compare_arguments(subject, compared, spec.arguments, exchange.spec.arguments)
+    return exchange
+
+
+def declare_exchange(vhost: VirtualHost, spec: ExchangeSpec) -> Exchange:
+    exchange = check_exchange(vhost, spec)
+    if spec.name not in vhost.exchanges:
+        add_exchange(vhost, exchange, _new_id(vhost, exchange.stored))
+        schema.store_exchange(vhost.log, exchange)
+    return exchange
+
+
+def add_exchange(vhost: VirtualHost, exchange: Exchange, exchange_id: int) -> None:
+    exchange.id = exchange_id
+    vhost.exchanges[exchange.name] = exchange
+    configure_exchange(vhost, exchange)
+    exchange.opened(vhost)
+
+
+def configure_exchange(vhost: VirtualHost, exchange: Exchange) -> None:
+    if exchange.name:
+        effective = vhost.policies.effective("exchange", exchange.name, exchange.spec.arguments)
+        exchange.alternate = effective.get("alternate-exchange")
+
+
+def delete_exchange(vhost: VirtualHost, name: str, if_unused: bool = False) -> None:
+    refuse_default_exchange(name)
+    subject = describe("exchange", name, vhost.name)
+    if name.startswith(RESERVED_PREFIX):
+        raise AccessRefused(f"deletion of system {subject} not allowed")
+    if exchange := vhost.exchanges.get(name):
+        if if_unused and exchange.bindings:
+            raise PreconditionFailed(f"{subject} in use")
+        vhost.remove_exchange(exchange)
+
+
+def check_queue(vhost: VirtualHost, spec: QueueSpec, owner: object = ADMIN) -> str:
+    """Raise what `declare_queue` would, and change nothing. Returns the queue's type."""
+    _check_new_name("queue", spec.name)
+    if queue := vhost.queues.get(spec.name):
+        check_owner(queue, owner, spec.exclusive)
+        _compare_queue(queue, spec)
+        return queue.type
+    return _check_new_queue(vhost, spec, vhost.default_queue_type)
+
+
+def _check_new_queue(vhost: VirtualHost, spec: QueueSpec, default_type: str) -> str:
+    queue_type = arguments.check_queue(spec, vhost.name, default_type)
+    if 0 <= (limit := vhost.limits.get("max-queues", -1)) <= len(vhost.queues):
+        raise PreconditionFailed(
+            f"cannot declare queue '{spec.name}': queue limit in vhost '{vhost.name}' ({limit}) "
+            "is reached"
+        )
+    return queue_type
+
+
+def _compare_queue(queue: Queue, spec: QueueSpec) -> None:
+    subject, current = queue.describe(), queue.spec
+    durable = current.durable if current.exclusive else spec.durable
+    flags = {"durable": (durable, current.durable)}
+    flags["auto_delete"] = (spec.auto_delete, current.auto_delete)
+    arguments.compare_flags(subject, dict(flags))
+
+    default = queue.vhost.default_queue_type if queue.stored and not spec.auto_delete else "classic"
+    received = {"x-queue-type": default, **spec.arguments}
+    names = arguments.compared_arguments(queue.type)
+    errors = []
+    for accepted in (current.arguments, *queue.former_arguments):
+        try:
+            accepted = {**accepted, "x-queue-type": queue.type}
+            return arguments.compare_arguments(subject, names, received, accepted)
+        except arguments.Inequivalent as error:
+            errors.append(error)
+    errors[0].advice = _alter_advice(queue, errors[0].argument, spec.arguments)
+    raise errors[0]
+
+
+def _alter_advice(queue: Queue, name: str, received: Table) -> str:
+    if name == "x-queue-type":
+        return ""
+    change = f"{name}={json.dumps(received.get(name), default=str)}"
+    words = ["leveret", "queue", "alter", "--vhost", queue.vhost.name, "--", queue.name, change]
+    return f". To change the queue in place, keeping its messages: {shlex.join(words)}"
+
+
+def declare_queue(vhost: VirtualHost, spec: QueueSpec, owner: object = ADMIN) -> Queue:
+    queue_type = check_queue(vhost, spec, owner)
+    vhost.queues_declared += 1
+    if queue := vhost.queues.get(spec.name):
+        queue.touch()
+        return queue
+    return _create_queue(vhost, spec, queue_type, owner)
+
+
+def declare_server_named_queue(vhost: VirtualHost, spec: QueueSpec, owner: object) -> Queue:
+    """`spec.name` comes from `generate_name`."""
+    if _check_new_queue(vhost, spec, "classic") == "quorum":
+        raise PreconditionFailed("Cannot declare a server-named queue for type rabbit_quorum_queue")
+    vhost.queues_declared += 1
+    return _create_queue(vhost, spec, "classic", owner)
+
+
+def _create_queue(vhost: VirtualHost, spec: QueueSpec, queue_type: str, owner: object) -> Queue:
+    queue = add_queue(vhost, spec, queue_type, _new_id(vhost, spec.durable and not spec.exclusive))
+    vhost.queues_created += 1
+    if spec.exclusive:
+        queue.owner = owner
+        vhost.owned.setdefault(owner, {})[queue] = None
+    schema.store_queue(vhost.log, queue)
+    return queue
+
+
+def queue_options(vhost: VirtualHost, spec: QueueSpec, queue_type: str) -> QueueOptions:
+    kind: Literal["classic", "quorum"] = "quorum" if queue_type == "quorum" else "classic"
+    effective = vhost.policies.effective(kind, spec.name, spec.arguments)
+    return QueueOptions(effective, kind == "quorum", vhost.consumer_timeout_ms)
+
+
+def add_queue(vhost: VirtualHost, spec: QueueSpec, queue_type: str, queue_id: int) -> Queue:
+    queue = Queue(vhost, spec, queue_type, queue_id, queue_options(vhost, spec, queue_type))
+    vhost.queues[spec.name] = queue
+    vhost.default_exchange.link(queue.encoded_name, queue)
+    vhost.scheduler.wake(queue)
+    return queue
+
+
+def add_reply_queue(vhost: VirtualHost) -> Queue:
+    """Where direct replies wait if their consumer's socket is full. It goes with that consumer."""
+    spec = QueueSpec(generate_name(DIRECT_REPLY_TO.decode() + "."), auto_delete=True)
+    queue = Queue(vhost, spec, "classic", 0, QueueOptions({}, False, 0))
+    vhost.reply_queues[spec.name] = queue
+    vhost.default_exchange.link(queue.encoded_name, queue)
+    return queue
+
+
+def alter_queue(queue: Queue, changes: Table) -> None:
+    """Set these arguments of a live queue, or remove those that are None. Messages stay."""
+    vhost, before = queue.vhost, queue.spec.arguments
+    after = {**before, **changes}
+    after = {name: value for name, value in after.items() if changes.get(name, 0) is not None}
+    spec = replace(queue.spec, arguments=after)
+    if arguments.check_queue(spec, vhost.name, queue.type) != queue.type:
+        raise PreconditionFailed(f"the type of {queue.describe()} can't be altered")
+    if after != before:
+        others = [former for former in queue.former_arguments if former not in (before, after)]
+        queue.former_arguments = [before, *others][:FORMER_ARGUMENTS_KEPT]
+        queue.spec = spec
+        queue.configure(queue_options(vhost, spec, queue.type))
+        schema.store_queue(vhost.log, queue)
+
+
+def delete_queue(queue: Queue, if_unused: bool = False, if_empty: bool = False) -> int:
+    """Returns how many ready messages it held."""
+    if queue.quorum and (if_unused or if_empty):
+        raise Unsupported(
+            f"cannot delete {queue.describe()}. queue.delete operations with "
+            f"if-{'unused' if if_unused else 'empty'} flag set are not supported by quorum queues"
+        )
+    count = queue.lanes.count + len(queue.waiting)
+    if if_empty and count:
+        raise PreconditionFailed(f"{queue.describe()} not empty")
+    if if_unused and queue.consumers.count:
+        raise PreconditionFailed(f"{queue.describe()} in use")
+    queue.vhost.remove_queue(queue)
+    return count
+
+
+def release_owner(vhost: VirtualHost, owner: object) -> None:
+    """A connection has gone, and its exclusive queues go too."""
+    if not vhost.stopping:
+        for queue in list(vhost.owned.get(owner, ())):
+            vhost.remove_queue(queue)
+        vhost.owned.pop(owner, None)
+
+
+def bind(
+    vhost: VirtualHost, source: Exchange, destination: Destination, key: bytes, arguments: Table
+) -> Binding:
+    refuse_default_exchange(source.name, destination.name)
+    binding = Binding(source, destination, key, arguments)
+    if binding.key not in source.bindings:
+        source.check_binding(binding)
+        vhost.add_binding(source, binding)
+        schema.store_binding(vhost.log, binding)
+    return source.bindings[binding.key]
+
+
+def find_binding(
+    source: Exchange, destination: Destination, key: bytes, arguments: Table
+) -> Binding | None:
+    """For `VirtualHost.remove_binding`."""
+    return source.bindings.get(Binding(source, destination, key, arguments).key)

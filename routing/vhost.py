@@ -1,0 +1,220 @@
+"""A virtual host: its exchanges and queues, and the way of a message into them.
+
+`topology` has the rules for declaring, binding and deleting.
+"""
+
+from typing import TYPE_CHECKING, Final
+
+from ..protocol.errors import NotFound
+from ..protocol.message import Message
+from ..protocol.tables import Table
+from ..storage.log import Log
+from . import dead_letter, router, schema
+from .arguments import describe
+from .binding import Binding, Destination, Sink
+from .counts import Counts
+from .dropped import Dropped
+from .entry import Bodies, Memory
+from .exchanges.base import Exchange, ExchangeSpec
+from .exchanges.direct import DirectExchange
+from .policies import Policies
+from .queue import Queue
+from .scheduler import Scheduler, Task
+
+if TYPE_CHECKING:
+    from .session import Session
+
+_DEAD_LETTER_COST: Final = 30
+_DEAD_LETTER_DEPTH: Final = 16  # Of queues that each refuse a dead letter and pass it on.
+
+
+class VirtualHost:
+    """Made by `restore.open_vhost`."""
+
+    def __init__(self, name: str, log: Log, scheduler: Scheduler, memory: Memory) -> None:
+        self.name = name
+        self.log = log
+        self.scheduler = scheduler
+        self.bodies = Bodies(log, memory)
+        self.default_exchange = DirectExchange(ExchangeSpec("", "direct", durable=True))
+        self.exchanges: dict[str, Exchange] = {"": self.default_exchange}
+        self.queues: dict[str, Queue] = {}
+        self.reply_queues: dict[str, Queue] = {}  # Of direct reply-to, which no listing shows.
+        self.owned: dict[object, dict[Queue, None]] = {}  # Exclusive queues, by connection.
+        self.connections = 0
+        self.sessions: dict[Session, None] = {}
+        self.policies = Policies()
+        self.policy_round: Task | None = None  # Applies them, after a change.
+        self.limits: Table = {}  # "max-connections" and "max-queues".
+        self.metadata: Table = {}  # The description, tags and the like.
+        self.dropped = Dropped()
+        self.counts = Counts()  # Of closed channels, and of what came by no channel.
+        self.queues_declared = 0
+        self.queues_created = 0
+        self.queues_deleted = 0
+        self.last_id = 0
+        self.broker_queue_type = "classic"
+        self.consumer_timeout_ms = 0
+        self.unroutable_exchange: str | None = None
+        self.stopping = False  # Consumers that go now neither fail nor auto-delete anything.
+        self.dead_lettering = 0
+
+    def queue(self, name: str) -> Queue:
+        queue = self.queues.get(name)
+        if queue is None:
+            raise NotFound(f"no {describe('queue', name, self.name)}")
+        return queue
+
+    def exchange(self, name: str) -> Exchange:
+        exchange = self.exchanges.get(name)
+        if exchange is None:
+            raise NotFound(f"no {describe('exchange', name, self.name)}")
+        return exchange
+
+    @property
+    def default_queue_type(self) -> str:
+        return str(self.metadata.get("default_queue_type") or self.broker_queue_type)
+
+    def totals(self) -> Counts:
+        totals = Counts()
+        totals.add(self.counts)
+        for session in self.sessions:
+            totals.add(session.counts)
+        return totals
+
+    def route(self, exchange: Exchange, message: Message) -> list[Sink]:
+        sinks = router.route(self.exchanges, exchange, message)
+        exchange.published_in += 1
+        exchange.published_out += len(sinks)
+        return sinks
+
+    def enqueue(self, message: Message, sinks: list[Sink], mandatory: bool, counts: Counts) -> bool:
+        """Give a routed message to its queues; False if any refused it.
+
+        With no queues and `mandatory`, the caller returns it to the publisher.
+        """
+        message.enqueued_ms = self.scheduler.now_ms
+        if not sinks:
+            if mandatory:
+                counts.returned += 1
+            else:
+                counts.unroutable += 1
+                self._strand(message, "unroutable", None)
+            return True
+        counts.routed += len(sinks)
+        self.scheduler.budget -= len(sinks)
+        accepted = True
+        for sink in sinks:
+            if not sink.deleted and not sink.push(message):
+                accepted = False
+        return accepted
+
+    def _strand(self, message: Message, reason: str, queue: Queue | None) -> None:
+        """It matched no queue: the unroutable exchange catches it, if there is one."""
+        name = self.unroutable_exchange
+        catcher = None if name is None else self.exchanges.get(name)
+        sinks = [] if catcher is None else self.route(catcher, message)
+        if sinks and (queue is None or queue not in sinks):
+            for sink in sinks:
+                sink.push(message)
+        else:
+            self._drop(message, reason, queue)
+
+    def _drop(self, message: Message, reason: str, queue: Queue | None) -> None:
+        name = None if queue is None else queue.name
+        self.dropped.record(reason, name, message, self.scheduler.now_ms)
+
+    def refused(self, queue: Queue, message: Message) -> None:
+        """A full queue has turned a message away."""
+        passes_on = queue.options.dead_letters_refused and self.dead_lettering < _DEAD_LETTER_DEPTH
+        if not passes_on or not self.dead_letter(queue, message, dead_letter.MAXLEN):
+            self._drop(message, dead_letter.MAXLEN, queue)
+
+    def dead_letter(self, queue: Queue, message: Message, reason: str) -> bool:
+        """Send on what a queue gives up. False if the queue must keep it and try again later."""
+        options = queue.options
+        if options.dead_letter_exchange is None:
+            self._drop(message, reason, queue)
+            return True
+        exchange = self.exchanges.get(options.dead_letter_exchange)
+        if exchange is None:
+            if not options.at_least_once:
+                self._drop(message, reason, queue)
+            return not options.at_least_once
+        if self.log.failure() is not None or self.bodies.memory.spill.failure() is not None:
+            return False
+
+        self.scheduler.budget -= _DEAD_LETTER_COST
+        now_ms = self.scheduler.now_ms
+        letter, deaths = dead_letter.make(
+            message, queue.name, reason, exchange.encoded_name, options.dead_letter_key, now_ms
+        )
+        routed = self.route(exchange, letter)
+        sinks = [sink for sink in routed if not dead_letter.is_cycle(deaths, sink.name)]
+        if options.at_least_once and not (routed and all(s.accepts(letter) for s in sinks)):
+            return False
+        queue.counts.dead_lettered += 1
+        self.counts.dead_lettered += 1
+        self.dead_lettering += 1
+        try:
+            if not routed:
+                self._strand(letter, reason, queue)
+            elif not sinks:
+                self._drop(letter, reason, queue)
+            for sink in sinks:
+                sink.push(letter)
+        finally:
+            self.dead_lettering -= 1
+        return True
+
+    def add_binding(self, source: Exchange, binding: Binding) -> None:
+        source.bindings[binding.key] = binding
+        source.add(binding)
+        binding.destination.incoming[binding] = None
+
+    def remove_binding(self, binding: Binding) -> None:
+        self._unlink([binding])
+
+    def remove_exchange(self, exchange: Exchange) -> None:
+        self._unlink(self._forget_exchange(exchange))
+
+    def remove_queue(self, queue: Queue) -> None:
+        if queue.deleted:
+            return
+        self.default_exchange.unlink(queue.encoded_name, queue)
+        if self.reply_queues.pop(queue.name, None) is None:
+            del self.queues[queue.name]
+            self.queues_deleted += 1
+        if queue.owner is not None:
+            del self.owned[queue.owner][queue]
+        queue.drop()
+        schema.forget(self.log, queue)
+        self._unlink(list(queue.incoming))
+
+    def _forget_exchange(self, exchange: Exchange) -> list[Binding]:
+        exchange.deleted = True
+        del self.exchanges[exchange.name]
+        exchange.closed()
+        schema.forget(self.log, exchange)
+        return [*exchange.bindings.values(), *exchange.incoming]
+
+    def _unlink(self, bindings: list[Binding]) -> None:
+        """Remove bindings, and then each auto-delete exchange that has lost its last."""
+        for binding in bindings:
+            source: Destination = binding.source
+            assert isinstance(source, Exchange)
+            if source.bindings.pop(binding.key, None) is None:
+                continue
+            source.remove(binding)
+            del binding.destination.incoming[binding]
+            schema.forget_binding(self.log, binding)
+            if source.spec.auto_delete and not source.bindings and not source.deleted:
+                bindings += self._forget_exchange(source)
+
+    def close(self) -> None:
+        """Stop all its timers and let go of its memory. What is stored stays."""
+        for exchange in self.exchanges.values():
+            exchange.deleted = True
+            self.scheduler.cancel(exchange)
+        for queue in self.queues.values():
+            queue.release()
