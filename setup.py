@@ -17,7 +17,43 @@ PARTS = ("protocol", "storage", "routing", "server")
 TREE = Path("build/tree")
 
 # What a message passes through. The rest would only slow the build.
-HOT: tuple[str, ...] = ()
+HOT = (
+    "protocol/frames.py",
+    "protocol/message.py",
+    "protocol/properties.py",
+    "protocol/splitter.py",
+    "protocol/tables.py",
+    "storage/appender.py",
+    "storage/catalog.py",
+    "storage/log.py",
+    "storage/reader.py",
+    "storage/records.py",
+    "storage/replay.py",
+    "storage/segments.py",
+    "routing/backlog.py",
+    "routing/binding.py",
+    "routing/consumer.py",
+    "routing/counts.py",
+    "routing/dead_letter.py",
+    "routing/dropped.py",
+    "routing/entry.py",
+    "routing/exchanges/*.py",
+    "routing/lane.py",
+    "routing/lanes.py",
+    "routing/options.py",
+    "routing/queue.py",
+    "routing/router.py",
+    "routing/scheduler.py",
+    "routing/session.py",
+    "routing/vhost.py",
+    "server/alarms.py",
+    "server/commits.py",
+    "server/turns.py",
+    "server/amqp/channel.py",
+    "server/amqp/confirms.py",
+    "server/amqp/connection.py",
+    "server/amqp/output.py",
+)
 
 
 class FreshBuild(build):

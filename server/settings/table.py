@@ -143,6 +143,8 @@ class Settings:
         10_000, integer(1), "Time for a client to finish the AMQP handshake.", "handshake_timeout")
     close_timeout_ms: int = setting(
         3_000, integer(1), "Time for a client to answer a close.")
+    stall_timeout_ms: int = setting(
+        30_000, integer(2), "Time that a client may stay silent half way through a message.")
     http_max_body_size: int = setting(
         20_000_000, size(1024), "Largest request body of the management API.",
         "management.http.max_body_size")

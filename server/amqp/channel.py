@@ -1,0 +1,270 @@
+"""A channel's per-message work: assembling content, publishing, delivering and settling."""
+
+from typing import TYPE_CHECKING, Final
+
+from librt.strings import read_u32_be, read_u64_be
+from pamqp.commands import Basic
+
+from ...protocol import frames, properties
+from ...protocol.errors import (
+    AccessRefused,
+    FrameError,
+    PreconditionFailed,
+    ResourceError,
+    UnexpectedFrame,
+    Unsupported,
+)
+from ...protocol.message import Message
+from ...protocol.tables import short_string, to_text
+from ...routing.arguments import describe
+from ...routing.consumer import Consumer
+from ...routing.exchanges.base import Exchange
+from ...routing.session import ACKED, FAILED, REJECTED, RETURNED, Session
+from ...routing.transaction import Transaction
+from ...routing.vhost import VirtualHost
+from .confirms import Confirms
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+_MANDATORY: Final = 1
+_IMMEDIATE: Final = 2
+_EXCHANGES_CACHED: Final = 256
+_PARTS_LIMIT: Final = 1024  # A body in more frames than this is joined as it comes.
+
+
+class Channel(Session):
+    def __init__(self, connection: "Connection", vhost: VirtualHost, number: int) -> None:
+        super().__init__(vhost)
+        self.connection = connection
+        self.number = number
+        self.closing = False  # We have sent channel.close, and only check the framing.
+        self.expects = frames.METHOD
+        self.confirms: Confirms | None = None
+        self.transaction: Transaction | None = None
+        self.last_queue = ""
+        self.reply_consumer: Consumer | None = None
+        self._output = connection.output
+        self._exchange: Exchange | None = None  # Of the last publish, if its checks hold for all.
+        # The publish that is arriving.
+        self._exchange_name = b""
+        self._routing_key = b""
+        self._flags = 0
+        self._properties = b""
+        self._size = 0
+        self._missing = 0
+        self._parts: list[bytes] = []
+        self._loose_parts = 0
+
+    def is_writable(self) -> bool:
+        if self._output.has_room():
+            return True
+        self._output.starved[self] = None
+        return False
+
+    def send_delivery(
+        self, consumer: Consumer, delivery_tag: int, redelivered: bool, message: Message
+    ) -> None:
+        writer = self._output.frames()
+        writer.deliver(self.number, consumer.encoded_tag, delivery_tag, redelivered, message)
+
+    def send_cancel(self, consumer: Consumer) -> None:
+        if self.connection.has_capability("consumer_cancel_notify"):
+            self._output.send(self.number, Basic.Cancel, consumer_tag=consumer.tag, nowait=True)
+
+    def send_return(self, message: Message) -> None:
+        self._output.send(
+            self.number,
+            Basic.Return,
+            reply_code=312,
+            reply_text="NO_ROUTE",
+            exchange=message.exchange,
+            routing_key=message.routing_key,
+        )
+        self._output.frames().content(self.number, message)
+
+    def on_settlement(self, method: int, data: bytes, start: int, end: int) -> None:
+        if end - start != 13:
+            raise FrameError("cannot decode an ack, nack or reject of that length")
+        if self.closing:
+            return
+        delivery_tag: int = read_u64_be(data, start + 4)
+        bits = data[start + 12]
+        multiple = bits & 1 == 1
+        if method == frames.BASIC_ACK:
+            outcome = ACKED
+        elif method == frames.BASIC_NACK:
+            outcome = RETURNED if bits & 2 else REJECTED
+        else:
+            outcome = FAILED if bits & 1 else REJECTED
+            multiple = False
+        if self.transaction is None:
+            self.settle(delivery_tag, multiple, outcome)
+        else:
+            self.transaction.settle(delivery_tag, multiple, outcome)
+
+    def on_publish(self, data: bytes, start: int, end: int) -> None:
+        key_at = start + 7 + data[start + 6] if end - start > 6 else end
+        if key_at >= end or key_at + data[key_at] + 2 != end:
+            raise FrameError("cannot decode Basic.Publish: its fields don't fill its frame")
+        self._exchange_name = data[start + 7 : key_at]
+        self._routing_key = data[key_at + 1 : end - 1]
+        self._flags = data[end - 1]
+        self.expects = frames.HEADER
+
+    def announced_size(self, data: bytes, start: int, end: int) -> int:
+        """The body's size, from a content header."""
+        if end - start < 12:
+            raise FrameError("a content header is cut short")
+        class_and_weight: int = read_u32_be(data, start)
+        if class_and_weight != frames.BASIC_CLASS << 16:
+            if class_and_weight & 0xFFFF:
+                raise self.unexpected()
+            raise UnexpectedFrame(
+                "expected content header for class 60, "
+                f"got one for class {class_and_weight >> 16} instead"
+            )
+        return read_u64_be(data, start + 4)
+
+    def unexpected(self) -> UnexpectedFrame:
+        if self.expects == frames.METHOD:
+            return UnexpectedFrame("expected method frame, got non method frame instead")
+        if self.expects == frames.BODY:
+            return UnexpectedFrame("expected content body, got non content body frame instead")
+        return UnexpectedFrame(
+            "expected content header for class 60, got non content header frame instead"
+        )
+
+    def on_header(self, size: int, raw_properties: bytes) -> None:
+        self._properties = raw_properties
+        self._size = self._missing = size
+        self.expects = frames.BODY if size else frames.METHOD
+        limit = self.connection.max_message_size
+        if size > limit and not self.closing:  # Now, so that its body is never buffered.
+            self._refuse_immediate()
+            raise PreconditionFailed(
+                f"message size {size} is larger than configured max size {limit}"
+            )
+        if size == 0 and not self.closing:
+            self._publish(b"")
+
+    def on_body(self, data: bytes, start: int, end: int) -> None:
+        size = end - start
+        if size > self._missing:
+            raise self.unexpected()
+        self._missing -= size
+        if self._missing == 0:
+            self.expects = frames.METHOD
+        if self.closing or size == 0:
+            return
+        if size == self._size:
+            self._publish(data[start:end])
+            return
+        self._add_part(data[start:end])
+        if self._missing == 0:
+            body = b"".join(self._parts)
+            self._drop_parts()
+            self._publish(body)
+
+    def _add_part(self, part: bytes) -> None:
+        connection = self.connection
+        self._parts.append(part)
+        connection.assembling += len(part)
+        if connection.assembling > connection.max_assembling:
+            raise ResourceError(
+                f"more than {connection.max_assembling} bytes of unfinished messages at once"
+            )
+        self._loose_parts += 1
+        if self._loose_parts == _PARTS_LIMIT:
+            self._parts[-_PARTS_LIMIT:] = [b"".join(self._parts[-_PARTS_LIMIT:])]
+            self._loose_parts = 0
+
+    def _drop_parts(self) -> None:
+        self.connection.assembling -= sum([len(part) for part in self._parts])
+        self._parts = []
+        self._loose_parts = 0
+
+    def _refuse_immediate(self) -> None:
+        if self._flags & _IMMEDIATE:
+            raise Unsupported("immediate=true")
+
+    def _publish(self, body: bytes) -> None:
+        self._refuse_immediate()
+        message = Message(self._exchange_name, self._routing_key, self._properties, body)
+        notable = properties.inspect(message, self.connection.max_table_depth)
+        exchange = self._exchange
+        if exchange is None or exchange.deleted or exchange.encoded_name != message.exchange:
+            exchange = self._open_exchange(message.exchange)
+        if notable:
+            self._interpret(message, notable)
+        if self._exchange is None:
+            self._check_topics(exchange, message)
+
+        vhost = self.vhost
+        self.counts.count_publish(len(body))
+        sinks = vhost.route(exchange, message)
+        mandatory = self._flags & _MANDATORY != 0
+        if self.transaction is not None:
+            self.transaction.publish(message, sinks, mandatory)
+            return
+        log = vhost.log
+        appends = log.appends
+        accepted = vhost.enqueue(message, sinks, mandatory, self.counts)
+        if mandatory and not sinks:
+            self.send_return(message)
+        if self.confirms is not None:
+            self.confirms.add(log.latest if log.appends != appends else 0, accepted)
+
+    def forget_checks(self) -> None:
+        self._exchange = None
+
+    def _open_exchange(self, name: bytes) -> Exchange:
+        """Look it up and check the user's access, once for all that is published to it."""
+        connection = self.connection
+        exchange = connection.writable_exchanges.get(name)
+        if exchange is None or exchange.deleted:
+            access = connection.granted()
+            access.check("write", "exchange", to_text(name))
+            exchange = self.vhost.exchange(to_text(name))
+            if exchange.spec.internal:
+                subject = describe("exchange", exchange.name, self.vhost.name)
+                raise AccessRefused(f"cannot publish to internal {subject}")
+            if exchange.spec.type == "topic" and access.restricts_topics(exchange.name):
+                self._exchange = None
+                return exchange
+            if len(connection.writable_exchanges) >= _EXCHANGES_CACHED:
+                connection.writable_exchanges.clear()
+            connection.writable_exchanges[name] = exchange
+        self._exchange = exchange
+        return exchange
+
+    def _check_topics(self, exchange: Exchange, message: Message) -> None:
+        for key in [message.routing_key, *(message.extra_keys or [])]:
+            self.connection.granted().check_topic("write", exchange.name, key)
+
+    def _interpret(self, message: Message, notable: int) -> None:
+        properties.interpret(message, notable)
+        if notable & properties.USER_ID:
+            user_id = properties.get_text(message.properties, properties.USER_ID) or b""
+            self.connection.granted().check_user_id(user_id)
+        if notable & properties.REPLY_TO:
+            consumer = self.reply_consumer
+            if consumer is None or consumer.queue.deleted:
+                raise PreconditionFailed("fast reply consumer does not exist")
+            address = short_string(consumer.queue.encoded_name)
+            message.properties = properties.replace(
+                message.properties, properties.REPLY_TO, address
+            )
+
+    def close(self) -> None:
+        """Give back all that it holds."""
+        if not self.closing:
+            self.closing = True
+            self._drop_parts()
+            if self.confirms is not None:
+                self.confirms.finish()
+            if self.transaction is not None:
+                self.transaction.rollback()
+            self._output.starved.pop(self, None)
+            super().close()
+            self.connection.broker.channels_closed += 1

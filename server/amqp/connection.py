@@ -1,0 +1,369 @@
+"""One client's socket: reads frames within a budget, and hands each to whom it is for."""
+
+import logging
+from asyncio import Transport
+from typing import TYPE_CHECKING, Final
+
+from librt.strings import read_u32_be
+from pamqp import commands
+
+from ...protocol import frames
+from ...protocol.errors import AMQPError, ChannelError, FrameError, InternalError, UnexpectedFrame
+from ...protocol.splitter import Splitter
+from ...protocol.tables import Table
+from ...routing import topology
+from ...routing.exchanges.base import Exchange
+from ...routing.scheduler import BYTES_PER_UNIT_SHIFT, TURN_BUDGET
+from ...routing.vhost import VirtualHost
+from ..access import Access
+from ..alarms import CHECK_EVERY_MS
+from ..commits import Committer
+from ..runtime import Timer
+from . import control
+from .channel import Channel
+from .handshake import FIRST_FRAME_MAX, Handshake
+from .liveness import Liveness
+from .output import Output
+
+if TYPE_CHECKING:
+    from ..broker import Broker
+
+_METHOD_COST: Final = 32  # Of a method that pamqp describes, in units of the turn's budget.
+_CREDIT_BYTES: Final = 64 * 1024  # How much is published between two looks at the alarms.
+_RECORD_BYTES: Final = 128  # What a message takes in the log beside its content, roughly.
+_STALLED_BYTES: Final = 64 * 1024  # A stalled client is read this far, so that its close is seen.
+_ASSEMBLING_MESSAGES: Final = 2  # Of the largest size, over all of a connection's channels.
+
+logger: Final = logging.getLogger("leveret.server")
+
+
+class Connection:
+    """An asyncio protocol. It doesn't derive from one, since a compiled class can't."""
+
+    def __init__(self, broker: "Broker") -> None:
+        settings = broker.settings
+        self.broker = broker
+        self.turns = broker.turns
+        self.splitter = Splitter(FIRST_FRAME_MAX)
+        self.output = Output(self.turns, FIRST_FRAME_MAX, self._drained)
+        self.channels: dict[int, Channel] = {}
+        self.transport: Transport | None = None
+        self.name = ""
+        self.peer: tuple[str, int] = ("", 0)
+        self.local: tuple[str, int] = ("", 0)
+        self.connected_ms = 0
+        self.received_bytes = 0
+        self.close_reason = ""  # Set once it is closing.
+
+        # From the handshake.
+        self.client_properties: Table = {}
+        self.mechanism = ""
+        self.user = ""
+        self.channel_max = 0
+        self.heartbeat = 0
+        self.vhost: VirtualHost | None = None
+        self.committer: Committer | None = None
+        self.access: Access | None = None
+
+        self.max_message_size: int = settings.max_message_size
+        self.max_table_depth: int = settings.max_table_depth
+        self.max_assembling: int = _ASSEMBLING_MESSAGES * settings.max_message_size
+        self.assembling = 0
+        self.writable_exchanges: dict[bytes, Exchange] = {}
+        self.blocked: str | None = None  # Why its next publish waits.
+        self.stalled = False  # Its frames wait, for whatever reason.
+        self.liveness = Liveness(self)
+        self.handshake: Handshake | None = None
+        self._scheduler = broker.scheduler
+        self._running = False
+        self._unframed = False  # After a framing error, nothing that follows can be trusted.
+        self._reading = True
+        self._flooded = False
+        self._budget = TURN_BUDGET
+        self._credit = 0
+        self.method = 0  # Class and method, for the close that an error causes.
+        self._channel: Channel | None = None  # That of the last frame.
+        self._retry: Timer | None = None
+
+    def has_capability(self, name: str) -> bool:
+        capabilities = self.client_properties.get("capabilities")
+        return isinstance(capabilities, dict) and capabilities.get(name) is True
+
+    def granted(self) -> Access:
+        assert self.access is not None
+        return self.access
+
+    def connection_made(self, transport: Transport) -> None:
+        self.transport = self.output.transport = transport
+        transport.set_write_buffer_limits(256 * 1024, 64 * 1024)
+        self.peer = _address(transport.get_extra_info("peername"))
+        self.local = _address(transport.get_extra_info("sockname"))
+        self.name = f"{self.peer[0]}:{self.peer[1]} -> {self.local[0]}:{self.local[1]}"
+        self.broker.connections[self] = None
+        with self.turns:
+            self.connected_ms = self._scheduler.now_ms
+            self.handshake = Handshake(self)
+            self.handshake.begin()
+
+    def opened(self) -> None:
+        self.handshake = None
+        self._running = True
+
+    def data_received(self, data: bytes) -> None:
+        self.received_bytes += len(data)
+        if self._unframed:
+            if control.CLOSE_OK in data:
+                self.abort(self.close_reason)
+            return
+        self.splitter.feed(data)
+        if not self.stalled:
+            self._work()
+        elif self.splitter.buffered() > _STALLED_BYTES:
+            self._set_reading(False)
+
+    def _work(self) -> None:
+        scheduler = self._scheduler
+        self.turns.begin()
+        try:
+            # The loop may read one socket many times over, so the budget spans reads.
+            scheduler.budget = self._budget
+            self._credit = 0
+            self._read_frames()
+            self._budget = scheduler.budget
+            if self._budget <= 0 and not self.stalled:
+                self.stalled = True
+                self._set_reading(False)
+                self.turns.runtime.call_soon(self.carry_on)
+        finally:
+            self.turns.end()
+
+    def carry_on(self) -> None:
+        """Go on with the frames that have waited."""
+        self._retry = None
+        if self.transport is None:
+            return
+        self._flooded = self.output.is_flooded()
+        if not self._flooded:
+            self.stalled = False
+            self._budget = TURN_BUDGET
+            self._work()
+            if not self.stalled:
+                self._set_reading(True)
+
+    def _drained(self) -> None:
+        if self._flooded:
+            self._flooded = False
+            self.turns.runtime.call_soon(self.carry_on)
+
+    def _set_reading(self, reading: bool) -> None:
+        transport = self.transport
+        if reading != self._reading and transport is not None and not transport.is_closing():
+            self._reading = reading
+            if reading:
+                transport.resume_reading()
+            else:
+                transport.pause_reading()
+
+    def _read_frames(self) -> None:
+        splitter = self.splitter
+        scheduler = self._scheduler
+        while scheduler.budget > 0 and not self.stalled and not self._unframed:
+            try:
+                if self.handshake is not None and not self.handshake.greeted():
+                    return
+                if not self._advance():
+                    return
+                if self._running:
+                    self._on_frame(splitter)
+                    while self._running and scheduler.budget > 0 and self._advance():
+                        self._on_frame(splitter)
+                else:
+                    scheduler.budget -= _METHOD_COST
+                    control.on_frame_while_not_running(self)
+            except ChannelError as error:
+                control.close_channel(self.channels[splitter.channel], error, self.method)
+            except AMQPError as error:
+                self.close(error, self.method)
+            except Exception:
+                logger.exception("connection %s met a fault in the broker", self.name)
+                self.close(InternalError("see the broker's log"), self.method)
+
+    def _advance(self) -> bool:
+        if self.stalled:
+            return False
+        self.method = 0
+        self._unframed = True
+        whole = self.splitter.advance()
+        self._unframed = False
+        return whole
+
+    def _on_frame(self, frame: Splitter) -> None:
+        kind = frame.kind
+        data = frame.data
+        start = frame.start
+        end = frame.end
+        channel = self._channel
+        if channel is None or channel.number != frame.channel:
+            channel = self._channel = self.channels.get(frame.channel)
+        if channel is None or channel.expects != kind:
+            self._on_odd_frame(channel)
+        elif kind == frames.BODY:
+            self.method = frames.BASIC_PUBLISH
+            self._scheduler.budget -= 1 + ((end - start) >> BYTES_PER_UNIT_SHIFT)
+            channel.on_body(data, start, end)
+        elif kind == frames.HEADER:
+            self.method = frames.BASIC_PUBLISH
+            size = channel.announced_size(data, start, end)
+            needed = size + end - start + _RECORD_BYTES
+            discarded = channel.closing or size > self.max_message_size
+            if needed <= self._credit or discarded or self.admit(needed):
+                self._credit -= needed
+                self._scheduler.budget -= (end - start) >> 8
+                channel.on_header(size, data[start + 12 : end])
+        else:
+            method = self.method = _method_of(frame)
+            if method == frames.BASIC_PUBLISH:
+                channel.on_publish(data, start, end)
+            elif method in (frames.BASIC_ACK, frames.BASIC_NACK, frames.BASIC_REJECT):
+                self._scheduler.budget -= 1
+                channel.on_settlement(method, data, start, end)
+            else:
+                self._on_method(channel)
+
+    def _on_odd_frame(self, channel: Channel | None) -> None:
+        frame = self.splitter
+        self._scheduler.budget -= 1
+        if frame.kind == frames.HEARTBEAT and frame.start == frame.end:
+            if frame.channel:
+                raise UnexpectedFrame("type 8, all octets = <<>>: heartbeat on a channel")
+        elif not frames.METHOD <= frame.kind <= frames.BODY:
+            raise FrameError(f"type {frame.kind}, all octets = <<>>: unknown_frame")
+        elif channel is not None:
+            self.method = 0 if channel.expects == frames.METHOD else frames.BASIC_PUBLISH
+            raise channel.unexpected()
+        elif frame.kind != frames.METHOD:
+            raise UnexpectedFrame("expected method frame, got non method frame instead")
+        else:
+            self.method = _method_of(frame)
+            self._on_method(None)
+
+    def _on_method(self, channel: Channel | None) -> None:
+        frame = self.splitter
+        scheduler = self._scheduler
+        scheduler.run_woken()  # So that it sees the effect of all that came before it.
+        scheduler.budget -= _METHOD_COST + ((frame.end - frame.start) >> 4)
+        self._channel = None
+        control.on_method(self, frame.channel, channel, frame.data[frame.start : frame.end])
+        if self.output.is_flooded():
+            scheduler.budget = 0
+
+    def admit(self, needed: int) -> bool:
+        """Whether that many bytes may be published. If not, this frame is read again later."""
+        assert self.committer is not None
+        self._credit = needed + _CREDIT_BYTES
+        if self.output.is_flooded():
+            self._scheduler.budget = 0
+        refusal = self.broker.alarms.refusal(self.committer, self._credit)
+        if (refusal is None) != (self.blocked is None) and self.has_capability(
+            "connection.blocked"
+        ):
+            if refusal is None:
+                self.output.send(0, commands.Connection.Unblocked)
+            else:
+                self.output.send(0, commands.Connection.Blocked, reason=refusal)
+        self.blocked = refusal
+        if refusal is not None:
+            self.splitter.step_back()
+            self.wait(CHECK_EVERY_MS)
+        return refusal is None
+
+    def wait(self, delay_ms: int) -> None:
+        self.stalled = True
+        self._retry = self.turns.runtime.call_later(delay_ms, self.carry_on)
+
+    def close(self, error: AMQPError, method: int = 0) -> None:
+        """Tell the client why, and give it a while to agree. Within a turn."""
+        if self.close_reason:
+            return
+        if self.handshake is not None and not self.handshake.is_tuned():
+            self.abort(error.reply_text)  # It couldn't understand a close yet.
+        else:
+            self.announce_close(error, method)
+
+    def announce_close(self, error: AMQPError, method: int) -> None:
+        self.wind_up(error.reply_text, logging.WARNING)
+        self.output.send(0, commands.Connection.Close, **control.close_fields(error, method))
+
+    def wind_up(self, reason: str, level: int) -> None:
+        """Give back all that it holds. Only the goodbyes remain."""
+        if self.close_reason:
+            return
+        self.close_reason = reason
+        self._running = False
+        self._channel = None
+        for channel in self.channels.values():
+            channel.close()
+        self.channels = {}
+        if self.vhost is not None:
+            topology.release_owner(self.vhost, self)
+        control.note_close(self, level)
+        self.handshake = None
+        self.liveness.await_close()
+        if self._retry is not None:
+            self._retry.cancel()
+            self.blocked = None
+            self.wait(0)
+
+    def hang_up(self) -> None:
+        """Close the socket once what is due has been sent. Within a turn, after `wind_up`."""
+        self._unframed = True
+        self.output.closing = True
+        self.output.frames()
+
+    def abort(self, reason: str) -> None:
+        transport = self.transport
+        if transport is not None:
+            self._finish(reason)
+            transport.abort()
+
+    def eof_received(self) -> None:
+        pass
+
+    def connection_lost(self, error: Exception | None) -> None:
+        if self.transport is None:
+            return
+        # What it sent before it went still counts, unless that has to wait for room.
+        while self.stalled and self._running and self._retry is None and not self._flooded:
+            self.output.transport = None
+            self.carry_on()
+        self._finish("client unexpectedly closed TCP connection")
+
+    def _finish(self, reason: str) -> None:
+        self._unframed = True
+        self.output.transport = None
+        with self.turns:
+            self.wind_up(reason, logging.WARNING)
+        self.transport = None
+        self.liveness.stop()
+        if self._retry is not None:
+            self._retry.cancel()
+        broker = self.broker
+        del broker.connections[self]
+        if broker.stopping and not broker.connections:
+            broker.on_last_connection()
+
+    def pause_writing(self) -> None:
+        self.output.pause()
+
+    def resume_writing(self) -> None:
+        self.output.resume()
+
+
+def _method_of(frame: Splitter) -> int:
+    if frame.end - frame.start < 4:
+        raise FrameError("type 1, all octets = <<>>: unknown_frame")
+    return read_u32_be(frame.data, frame.start)
+
+
+def _address(address: object) -> tuple[str, int]:
+    return (address[0], address[1]) if isinstance(address, tuple) else ("", 0)

@@ -1,0 +1,147 @@
+"""The life cycle of channels and of an open connection: opening, closing, and losing access."""
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from pamqp import commands
+
+from ...protocol import frames, methods
+from ...protocol.errors import (
+    AMQPError,
+    CommandInvalid,
+    ConnectionForced,
+    InvalidChannel,
+    NotAllowed,
+    UnexpectedFrame,
+)
+from ...routing.arguments import Inequivalent
+from . import consuming, declaring
+from .channel import Channel
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+_CLOSE = commands.Connection.Close.index.to_bytes(4)
+CLOSE_OK = commands.Connection.CloseOk.index.to_bytes(4)
+_HANDLERS = {**declaring.HANDLERS, **consuming.HANDLERS}
+
+logger = logging.getLogger("leveret.server")
+
+
+def close_fields(error: AMQPError, method: int) -> dict[str, Any]:
+    return {
+        "reply_code": error.reply_code,
+        "reply_text": error.reply_text,
+        "class_id": method >> 16,
+        "method_id": method & 0xFFFF,
+    }
+
+
+def on_frame_while_not_running(connection: "Connection") -> None:
+    frame = connection.splitter
+    payload = frame.data[frame.start : frame.end]
+    is_method = frame.kind == frames.METHOD and frame.channel == 0
+    if connection.handshake is not None:
+        if is_method:
+            connection.method = int.from_bytes(payload[:4])
+            connection.handshake.on_method(methods.decode(payload, connection.max_table_depth))
+        elif frame.kind != frames.HEARTBEAT or frame.channel:
+            raise UnexpectedFrame("expected a method on channel 0 during the handshake")
+    elif is_method and payload.startswith(_CLOSE):
+        connection.output.send(0, commands.Connection.CloseOk)
+    elif is_method and payload.startswith(CLOSE_OK):
+        connection.hang_up()
+
+
+def on_method(
+    connection: "Connection", number: int, channel: Channel | None, payload: bytes
+) -> None:
+    method = methods.decode(payload, connection.max_table_depth)
+    output = connection.output
+    if number == 0:
+        if isinstance(method, commands.Connection.Close):
+            connection.wind_up("the client closed it", logging.INFO)
+            output.send(0, commands.Connection.CloseOk)
+            connection.hang_up()
+        elif isinstance(method, commands.Connection.UpdateSecret):
+            output.send(0, commands.Connection.UpdateSecretOk)  # Passwords don't expire.
+        else:
+            raise InvalidChannel("unexpected method in connection state running")
+    elif isinstance(method, commands.Channel.Open):
+        if channel is not None:
+            raise InvalidChannel("second 'channel.open' seen")
+        _open_channel(connection, number)
+    elif channel is None:
+        raise InvalidChannel("expected 'channel.open'")
+    elif isinstance(method, commands.Channel.Close):
+        if not channel.closing:  # Otherwise the two closes crossed, and its close-ok is to come.
+            channel.close()
+            del connection.channels[number]
+        output.send(number, commands.Channel.CloseOk)
+    elif channel.closing:
+        if isinstance(method, commands.Channel.CloseOk):
+            del connection.channels[number]
+    elif handler := _HANDLERS.get(type(method)):
+        handler(channel, method)
+    else:
+        raise CommandInvalid("unimplemented method")
+
+
+def _open_channel(connection: "Connection", number: int) -> None:
+    count, limit = len(connection.channels), connection.channel_max
+    if count >= limit:
+        connection.method = 0
+        raise NotAllowed(
+            f"number of channels opened ({count}) has reached the negotiated channel_max ({limit})"
+        )
+    assert connection.vhost is not None
+    connection.channels[number] = Channel(connection, connection.vhost, number)
+    connection.broker.channels_opened += 1
+    connection.output.send(number, commands.Channel.OpenOk)
+
+
+def close_channel(channel: Channel, error: AMQPError, method: int) -> None:
+    connection = channel.connection
+    advice = error.advice if isinstance(error, Inequivalent) else ""
+    logger.warning(
+        "connection %s: closing channel %d: %s - %s%s",
+        *(connection.name, channel.number, error.constant, error, advice),
+    )
+    channel.close()
+    connection.output.send(channel.number, commands.Channel.Close, **close_fields(error, method))
+    connection.broker.on_close(connection, channel.number, error.reply_text)
+
+
+def note_close(connection: "Connection", level: int) -> None:
+    broker = connection.broker
+    if connection.vhost is not None:
+        connection.vhost.connections -= 1
+        broker.connections_closed += 1
+    if connection.handshake is not None and connection.handshake.is_probe():
+        level = logging.DEBUG
+    else:
+        level = logging.INFO if broker.stopping else level
+        broker.on_close(connection, 0, connection.close_reason)
+    logger.log(level, "connection %s closed: %s", connection.name, connection.close_reason)
+
+
+def recheck_access(connection: "Connection") -> None:
+    """Users or permissions have changed. Within a turn."""
+    users, user, vhost = connection.broker.users, connection.user, connection.vhost
+    if vhost is None or connection.close_reason:
+        return
+    access = users.access(user, vhost.name)
+    if users.get(user) is None:
+        connection.close(ConnectionForced(f"user '{user}' is deleted"))
+    elif access is None:
+        reason = f"access to vhost '{vhost.name}' is withdrawn from user '{user}'"
+        connection.close(ConnectionForced(reason))
+    elif access is not connection.access:
+        connection.access = access
+        connection.writable_exchanges.clear()
+        for channel in connection.channels.values():
+            channel.forget_checks()
+            for consumer in list(channel.consumers.values()):
+                replies = consumer is channel.reply_consumer
+                if not replies and not access.allows("read", consumer.queue.name):
+                    channel.revoke(consumer)

@@ -1,0 +1,67 @@
+"""A connection's one timer: for the handshake, then for heartbeats, then for the close."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ...protocol import frames
+from ..runtime import Timer
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+_MISSED_TICKS = 4  # Of half a heartbeat each.
+
+
+class Liveness:
+    __slots__ = ("_connection", "_received", "_sent", "_silent_ms", "_tick_ms", "_timer")
+
+    def __init__(self, connection: "Connection") -> None:
+        self._connection = connection
+        self._timer: Timer | None = None
+        self._tick_ms = self._silent_ms = self._sent = self._received = 0
+
+    def stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def _after(self, delay_ms: int, callback: Callable[[], None]) -> None:
+        self.stop()
+        self._timer = self._connection.turns.runtime.call_later(delay_ms, callback)
+
+    def await_handshake(self) -> None:
+        limit_ms = self._connection.broker.settings.handshake_timeout_ms
+        self._after(limit_ms, lambda: self._connection.abort(f"no handshake within {limit_ms} ms"))
+
+    def await_close(self) -> None:
+        limit_ms = self._connection.broker.settings.close_timeout_ms
+        self._after(limit_ms, lambda: self._connection.abort("no answer to the close"))
+
+    def watch(self) -> None:
+        connection = self._connection
+        self._tick_ms = (
+            connection.heartbeat * 500 or connection.broker.settings.stall_timeout_ms // 2
+        )
+        self._sent = connection.output.sent_bytes
+        self._received = connection.received_bytes
+        self._after(self._tick_ms, self._tick)
+
+    def _tick(self) -> None:
+        connection = self._connection
+        output = connection.output
+        # A blocked publisher is silent only because we don't read it.
+        heard = connection.received_bytes != self._received or connection.blocked
+        self._silent_ms = 0 if heard else self._silent_ms + self._tick_ms
+        if connection.heartbeat and self._silent_ms >= _MISSED_TICKS * self._tick_ms:
+            connection.abort(f"missed heartbeats from client, timeout: {connection.heartbeat}s")
+        elif self._silent_ms >= connection.broker.settings.stall_timeout_ms and self._half_way():
+            connection.abort(f"it stopped half way through a message for {self._silent_ms} ms")
+        else:
+            if connection.heartbeat and output.sent_bytes == self._sent and not output.paused:
+                output.heartbeat()
+            self.watch()
+
+    def _half_way(self) -> bool:
+        connection = self._connection
+        unfinished = any(each.expects != frames.METHOD for each in connection.channels.values())
+        return not connection.stalled and (unfinished or connection.splitter.buffered() > 0)

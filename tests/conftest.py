@@ -1,0 +1,31 @@
+import pytest
+from hypothesis import settings
+
+from tests.support.harness import Harness
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def make_harness(tmp_path):
+    """Starts a broker on a fake clock, with the given settings."""
+    made = []
+
+    def make(**options):
+        made.append(Harness(tmp_path / f"data-{len(made)}", **options))
+        return made[-1]
+
+    yield make
+    for harness in made:
+        harness.stop()
+
+
+@pytest.fixture
+def harness(make_harness):
+    return make_harness()
+
+
+@pytest.fixture
+def channel(harness):
+    return harness.channel()
