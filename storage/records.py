@@ -46,7 +46,7 @@ TRACK_FIELDS: Final = struct.Struct("<Bqqq")  # track, next position, end of the
 RUN_FIELDS: Final = struct.Struct("<BqqqIIq")  # track, segment, first, count, live, body; bitmap
 INDEX_FIELDS: Final = struct.Struct("<Bqq")  # track, first position; then slots
 DIRECTORY_ENTRY: Final = struct.Struct("<qqII")  # track, first position, INDEX offset and length
-TRAILER_FIELDS: Final = struct.Struct("<BII")  # the DIRECTORY's offset and length
+TRAILER_FIELDS: Final[struct.Struct] = struct.Struct("<BII")  # the DIRECTORY's offset and length
 
 # The magic lets recovery find the commits that lie beyond a hole.
 COMMIT_MAGIC: Final = b"\x08commit\xff"
