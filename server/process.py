@@ -8,8 +8,8 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
+from ..routing import queue
 from . import identity, logs, resources
-from .amqp import connection
 from .serve import Server
 from .settings import Settings
 
@@ -44,6 +44,7 @@ async def _serve(server: Server) -> None:
     async with server:
         server.broker.on_failure = stop.set
         gc.freeze()  # What start-up made lives for good, so collections needn't walk it.
+        gc.set_threshold(50_000, 20, 100)  # Messages make no cycles, and die by their counts.
         _announce(server)
         await stop.wait()
         log.info("stopping")
@@ -52,7 +53,7 @@ async def _serve(server: Server) -> None:
 
 def _announce(server: Server) -> None:
     addresses = ", ".join(map(str, server.listeners)) or "no listeners"
-    build = "uncompiled" if connection.__file__.endswith(".py") else "compiled"
+    build = "uncompiled" if queue.__file__.endswith(".py") else "compiled"
     logging.getLogger("leveret.startup").info(
         "Server startup complete; %s; leveret %s, %s",
         addresses,

@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.harness import Harness
+from tests.support.server import ServerProcess
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,3 +30,24 @@ def harness(make_harness):
 @pytest.fixture
 def channel(harness):
     return harness.channel()
+
+
+@pytest.fixture
+def make_server(tmp_path):
+    """Starts `leveret serve` with the given settings."""
+    made = []
+
+    def make(**options):
+        made.append(
+            ServerProcess(options.pop("data_dir", tmp_path / f"srv-{len(made)}"), **options)
+        )
+        return made[-1]
+
+    yield make
+    for server in made:
+        server.kill()
+
+
+@pytest.fixture
+def server(make_server):
+    return make_server()
