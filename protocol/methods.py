@@ -24,6 +24,10 @@ _INTEGER_WIDTHS = {"octet": 1, "short": 2, "long": 4, "longlong": 8}
 _ZEROS: dict[str, object] = {"shortstr": "", "longstr": "", "table": {}}
 
 
+class UnknownMethod(FrameError):
+    """No method has this class id and method id."""
+
+
 class AccessRequest(Frame):
     """From AMQP 0-8. Old clients still send it, and nothing in it matters."""
 
@@ -38,7 +42,11 @@ class AccessRequestOk(Frame):
     _ticket = "short"
 
 
-_CLASSES: dict[int, type[Frame]] = {**commands.INDEX_MAPPING, AccessRequest.index: AccessRequest}
+_CLASSES: dict[int, type[Frame]] = {
+    **commands.INDEX_MAPPING,
+    AccessRequest.index: AccessRequest,
+    AccessRequestOk.index: AccessRequestOk,
+}
 
 
 def _fields(kind: type[Frame]) -> Iterator[tuple[str, str, int]]:
@@ -50,15 +58,17 @@ def _fields(kind: type[Frame]) -> Iterator[tuple[str, str, int]]:
         bit = bit + 1 if field_type == "bit" else 0
 
 
-_LAYOUTS = {kind: tuple(_fields(kind)) for kind in (*_CLASSES.values(), AccessRequestOk)}
+_LAYOUTS = {kind: tuple(_fields(kind)) for kind in _CLASSES.values()}
 
 
 def decode(payload: bytes, depth: int = DEPTH_CEILING) -> Frame:
     """Decode a method frame's payload. Long strings come with surrogate escapes."""
     index = int.from_bytes(payload[:4])
-    kind = _CLASSES.get(index) if len(payload) >= 4 else None
+    if len(payload) < 4:
+        raise FrameError("cannot decode a method: it is cut short")
+    kind = _CLASSES.get(index)
     if kind is None:
-        raise FrameError(f"unknown method {index >> 16}.{index & 0xFFFF}")
+        raise UnknownMethod(f"unknown method {index >> 16}.{index & 0xFFFF}")
     method = kind.__new__(kind)  # The constructor would validate names.
     at = 4
 

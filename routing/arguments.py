@@ -23,6 +23,9 @@ class QueueSpec:
     auto_delete: bool = False
     arguments: Table = field(default_factory=dict)
 
+    def may_be_quorum(self) -> bool:
+        return self.durable and not self.exclusive and not self.auto_delete
+
 
 def is_integer(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
@@ -31,7 +34,7 @@ def is_integer(value: object) -> bool:
 def _integer(lowest: int = 0, highest: int = 2**63, too_large: str = "value_too_large") -> Check:
     def check(value: object) -> str | None:
         if not isinstance(value, int) or isinstance(value, bool):
-            return f"expected integer, got {type_name(value)}"
+            return f'"expected integer, got {type_name(value)}"'
         if value < lowest:
             return f"{{value_{'negative' if value else 'zero'},{value}}}"
         return f"{{{too_large},{value}}}" if value > highest else None
@@ -48,6 +51,10 @@ def _typed(kind: type, choices: tuple[object, ...] = (), problem: str = "") -> C
         return "{value_too_long}" if isinstance(value, str) and len(to_bytes(value)) > 255 else None
 
     return check
+
+
+def _unsupported(what: str) -> str:
+    return f"\"unsupported {what} '{{}}'\""
 
 
 _ANY_INTEGER = _integer(-(2**63))
@@ -75,15 +82,15 @@ _QUEUE_ARGUMENTS: dict[str, tuple[tuple[str, ...], Check | None]] = {
         _BOTH,
         _typed(str, ("drop-head", "reject-publish", "reject-publish-dlx"), "invalid_overflow"),
     ),
-    "x-queue-mode": (_CLASSIC, _typed(str, ("default", "lazy"), "unsupported queue mode '{}'")),
-    "x-queue-version": (_CLASSIC, _typed(int, (1, 2), "unsupported queue version '{}'")),
+    "x-queue-mode": (_CLASSIC, _typed(str, ("default", "lazy"), _unsupported("queue mode"))),
+    "x-queue-version": (_CLASSIC, _typed(int, (1, 2), _unsupported("queue version"))),
     "x-single-active-consumer": (_BOTH, _typed(bool)),
     "x-queue-type": (_BOTH, None),
     "x-quorum-initial-group-size": (_QUORUM, _integer(1)),
     "x-delivery-limit": (_BOTH, None),
     "x-queue-master-locator": (_CLASSIC, None),
     "x-queue-leader-locator": (_BOTH, _LOCATOR),
-    "x-delayed-retry-type": (_BOTH, _typed(str, RETRY_TYPES, "unsupported retry type '{}'")),
+    "x-delayed-retry-type": (_BOTH, _typed(str, RETRY_TYPES, _unsupported("retry type"))),
     "x-delayed-retry-min": (_BOTH, _integer(0, MAX_TTL_MS)),
     "x-delayed-retry-max": (_BOTH, _integer(0, MAX_TTL_MS)),
     "x-max-age": ((), None),
@@ -96,13 +103,19 @@ def describe(kind: str, name: str, vhost: str) -> str:
     return f"{kind} '{name}' in vhost '{vhost}'"
 
 
+def requested_type(spec: QueueSpec, default_type: str) -> object:
+    kind = spec.arguments.get("x-queue-type", "undefined")  # RabbitMQ's exports spell it out.
+    if kind != "undefined":
+        return kind
+    return default_type if spec.may_be_quorum() else "classic"
+
+
 def check_queue(spec: QueueSpec, vhost: str, default_type: str) -> str:
     """Raise PreconditionFailed if a new queue can't be made so. Returns its type."""
     subject = describe("queue", spec.name, vhost)
     arguments = spec.arguments
-    replicable = spec.durable and not spec.exclusive and not spec.auto_delete
-    kind = arguments.get("x-queue-type", default_type if replicable else "classic")
-    if problem := _typed(str, QUEUE_TYPES, "unsupported queue type '{}'")(kind):
+    kind = requested_type(spec, default_type)
+    if problem := _typed(str, QUEUE_TYPES, _unsupported("queue type"))(kind):
         raise PreconditionFailed(f"invalid arg 'x-queue-type' for {subject}: {problem}")
 
     known = [(name, rule) for name, rule in _QUEUE_ARGUMENTS.items() if name in arguments]
@@ -117,7 +130,7 @@ def check_queue(spec: QueueSpec, vhost: str, default_type: str) -> str:
         raise PreconditionFailed(
             f"invalid arg 'x-dead-letter-routing-key' for {subject}: routing_key_but_no_dlx_defined"
         )
-    if kind == "quorum" and not replicable:
+    if kind == "quorum" and not spec.may_be_quorum():
         flag = "auto-delete" if spec.auto_delete else "exclusive-owner"
         flag = flag if spec.auto_delete or spec.exclusive else "non-durable"
         raise PreconditionFailed(f"invalid property '{flag}' for {subject}")

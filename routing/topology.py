@@ -141,8 +141,8 @@ def _compare_queue(queue: Queue, spec: QueueSpec) -> None:
     flags["auto_delete"] = (spec.auto_delete, current.auto_delete)
     arguments.compare_flags(subject, dict(flags))
 
-    default = queue.vhost.default_queue_type if queue.stored and not spec.auto_delete else "classic"
-    received = {"x-queue-type": default, **spec.arguments}
+    requested = arguments.requested_type(spec, queue.vhost.default_queue_type)
+    received = {**spec.arguments, "x-queue-type": requested}
     names = arguments.compared_arguments(queue.type)
     errors = []
     for accepted in (current.arguments, *queue.former_arguments):

@@ -56,13 +56,18 @@ def on_frame_while_not_running(connection: "Connection") -> None:
 def on_method(
     connection: "Connection", number: int, channel: Channel | None, payload: bytes
 ) -> None:
-    method = methods.decode(payload, connection.max_table_depth)
+    try:
+        method = methods.decode(payload, connection.max_table_depth)
+    except methods.UnknownMethod as error:  # As RabbitMQ does, which sends no close for this.
+        connection.wind_up(error.reply_text, logging.WARNING)
+        connection.hang_up()
+        return
     output = connection.output
     if number == 0:
         if isinstance(method, commands.Connection.Close):
             connection.wind_up("the client closed it", logging.INFO)
+            # The client closes the socket: Go's takes our closing it first for a failure.
             output.send(0, commands.Connection.CloseOk)
-            connection.hang_up()
         elif isinstance(method, commands.Connection.UpdateSecret):
             output.send(0, commands.Connection.UpdateSecretOk)  # Passwords don't expire.
         else:

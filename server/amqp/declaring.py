@@ -94,7 +94,10 @@ def declare_queue(channel: Channel, method: Queue.Declare) -> None:
         declare = topology.declare_queue if name else topology.declare_server_named_queue
         queue = declare(vhost, spec, connection)
     channel.last_queue = queue.name
-    counts = {"message_count": queue.lanes.count, "consumer_count": queue.consumers.count}
+    consumers = queue.consumers.count
+    if queue.quorum and queue.options.single_active:  # RabbitMQ leaves out those that wait.
+        consumers = min(consumers, 1)
+    counts = {"message_count": queue.lanes.count, "consumer_count": consumers}
     reply_when_durable(channel, method, Queue.DeclareOk, queue=queue.name, **counts)
 
 

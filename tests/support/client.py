@@ -3,7 +3,7 @@
 import struct
 from types import SimpleNamespace
 
-from pamqp.commands import Basic, Confirm, Connection, Exchange, Queue
+from pamqp.commands import Basic, Confirm, Connection, Exchange, Queue, Tx
 from pamqp.commands import Channel as ChannelClass
 
 from leveret.protocol import frames, methods, properties
@@ -152,6 +152,7 @@ class Channel:
         self.closed = None
         self.replies = []
         self.events = []  # What came unasked: deliveries, returns, confirms, cancels, blocks.
+        self.log = []  # The kind of every method received.
         self._content = None
 
     def accept(self, kind, payload):
@@ -173,6 +174,7 @@ class Channel:
             self._file(content)
 
     def _file(self, method):
+        self.log.append(method.kind)
         unasked = (Basic.Deliver, Basic.Return, Basic.Ack, Basic.Nack, Basic.Cancel)
         if method.kind is Connection.Close:
             self.client.closed = Closed("connection", method)
@@ -189,8 +191,11 @@ class Channel:
         if closed := self.closed or self.client.closed:
             raise closed
 
+    def send_frame(self, kind, payload=b""):
+        self.client.write(frame(kind, self.number, payload))
+
     def send(self, kind, **fields):
-        self.client.write(frame(frames.METHOD, self.number, methods.encode(kind, **fields)))
+        self.send_frame(frames.METHOD, methods.encode(kind, **fields))
 
     def reply(self):
         """The next reply, or None if it hasn't come."""
@@ -227,6 +232,24 @@ class Channel:
 
     def bind(self, queue, exchange, key="", **fields):
         return self.call(Queue.Bind, queue=queue, exchange=exchange, routing_key=key, **fields)
+
+    def unbind(self, queue, exchange, key="", **fields):
+        return self.call(Queue.Unbind, queue=queue, exchange=exchange, routing_key=key, **fields)
+
+    def bind_exchange(self, source, destination, key="", kind=Exchange.Bind, **fields):
+        return self.call(kind, source=source, destination=destination, routing_key=key, **fields)
+
+    def unbind_exchange(self, source, destination, key="", **fields):
+        return self.bind_exchange(source, destination, key, Exchange.Unbind, **fields)
+
+    def purge(self, queue, **flags):
+        return self.call(Queue.Purge, queue=queue, **flags)
+
+    def delete(self, queue, **flags):
+        return self.call(Queue.Delete, queue=queue, **flags)
+
+    def delete_exchange(self, exchange, **flags):
+        return self.call(Exchange.Delete, exchange=exchange, **flags)
 
     def publish_frames(self, exchange, key, body, mandatory=False, raw_properties=None, **fields):
         method = methods.encode(
@@ -275,6 +298,24 @@ class Channel:
 
     def deliveries(self):
         return self.take_events(Basic.Deliver)
+
+    def cancel(self, tag):
+        return self.call(Basic.Cancel, consumer_tag=tag)
+
+    def returns(self):
+        return self.take_events(Basic.Return)
+
+    def select_transactions(self):
+        return self.call(Tx.Select)
+
+    def commit(self):
+        return self.call(Tx.Commit)
+
+    def rollback(self):
+        return self.call(Tx.Rollback)
+
+    def recover(self, requeue=True):
+        return self.call(Basic.Recover, requeue=requeue)
 
     def ack(self, tag, multiple=False):
         self.send(Basic.Ack, delivery_tag=tag, multiple=multiple)
