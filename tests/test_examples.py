@@ -1,0 +1,110 @@
+"""The examples, run as a reader would run them."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import kombu
+import pytest
+
+from leveret.server.embedded import EmbeddedBroker
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+TIMEOUT_S = 90
+
+
+@pytest.fixture
+def broker():
+    with EmbeddedBroker() as broker:
+        yield broker
+
+
+@contextmanager
+def python(folder, *arguments, **variables):
+    """A Python process in an example's folder. It is killed at the end, or if it hangs."""
+    with subprocess.Popen(
+        [sys.executable, "-W", "ignore", *arguments],
+        cwd=EXAMPLES / folder,
+        env=os.environ | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+        # A shell starts a background job with Ctrl-C ignored, and children inherit that.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+
+        def kill():
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+
+        watchdog = threading.Timer(TIMEOUT_S, kill)
+        watchdog.start()
+        try:
+            yield process
+        finally:
+            watchdog.cancel()
+            kill()
+
+
+def depths(broker, *queues):
+    with kombu.Connection(broker.url) as connection:
+        declare = connection.default_channel.queue_declare
+        return {queue: declare(queue, passive=True).message_count for queue in queues}
+
+
+@pytest.mark.parametrize("flavour", ["", "_blocking"])
+def test_pika_jobs_arrive_in_order(broker, flavour):
+    jobs = [f"job {number}" for number in range(50)]
+    with python("pika_jobs", f"publish{flavour}.py", *jobs, AMQP_URL=broker.url) as publisher:
+        assert publisher.communicate()[0] == "confirmed 50\n"
+
+    with python("pika_jobs", f"consume{flavour}.py", AMQP_URL=broker.url) as consumer:
+        assert [consumer.stdout.readline().strip() for _ in jobs] == jobs
+        consumer.send_signal(signal.SIGINT)
+        assert consumer.wait() == 0, consumer.stdout.read()
+
+    assert depths(broker, "jobs")["jobs"] <= 1  # Ctrl-C may come before the last ack.
+
+
+def test_celery_routes_by_every_exchange_type_and_by_priority(broker):
+    routed = {
+        "orders": 2,
+        "mail.all": 2,
+        "mail.audit": 1,
+        "cache.web": 1,
+        "cache.search": 1,
+        "reports.pdf": 1,
+        "reports.csv": 0,
+    }
+    celery = ["-m", "celery", "-A", "shop", "worker", "-c", "1", "--without-mingle"]
+    with python("celery_routing", "shop.py", AMQP_URL=broker.url) as client:
+        assert client.stdout.readline() == "sent; waiting for a worker\n"
+        assert depths(broker, *routed) == routed
+
+        with python("celery_routing", *celery, AMQP_URL=broker.url) as worker:
+            outcomes = (line.partition("done: ")[2].strip() for line in worker.stdout)
+            done = [outcome for _, outcome in zip(range(8), filter(None, outcomes), strict=False)]
+            results = client.communicate()[0].splitlines()
+
+    assert done.index("charged an express order") < done.index("charged an ordinary order")
+    assert results == [
+        "charged an ordinary order",
+        "charged an express order",
+        "mailed the news",
+        "mailed a receipt",
+        "flushed a cache",
+        "wrote a pdf report",
+    ]
+
+
+def test_the_example_of_testing_a_celery_task_passes():
+    command = ["-m", "pytest", "-p", "leveret.server.pytest_plugin", "-p", "no:cacheprovider"]
+    with python("celery_testing", *command, ".", PYTEST_DISABLE_PLUGIN_AUTOLOAD="1") as tests:
+        output = tests.communicate()[0]
+
+    assert "2 passed" in output, output
