@@ -94,12 +94,15 @@ def extensions(package: Path) -> list[Extension]:
     paths = sorted(str(path) for path in found if path.name != "__init__.py")
     # Only the hot modules are checked: what the others import isn't installed for a build.
     flags = ["--config-file=", "--explicit-package-bases", "--follow-imports=silent"]
-    return mypycify(
+    modules = mypycify(
         [*flags, "--ignore-missing-imports", *paths],
         group_name="leveret.core",
         opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
         debug_level="0",
     )
+    for module in modules:  # A newer compiler's new warning is no reason to run uncompiled.
+        module.extra_compile_args = [f for f in module.extra_compile_args if f != "-Werror"]
+    return modules
 
 
 package = link_tree()
