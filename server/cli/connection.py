@@ -2,9 +2,10 @@
 
 import click
 
+from ..logs import printable
 from .client import Api
 from .options import json_option, scope_option, with_api
-from .output import printable, say, show_fields, show_table
+from .output import say, show_fields, show_table
 
 CONNECTION_COLUMNS = {
     "NAME": "name",

@@ -2,7 +2,7 @@
 
 import click
 
-from .output import printable
+from ..logs import printable
 
 
 class Failure(click.ClickException):

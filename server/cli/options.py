@@ -12,8 +12,8 @@ from urllib.parse import quote, unquote, urlsplit
 import click
 from click.core import ParameterSource
 
+from ..logs import printable
 from .client import Api
-from .output import printable
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -55,6 +55,11 @@ def url_check(scheme: str) -> Callable[[click.Context, click.Parameter, str | No
     return check
 
 
+def _local_url() -> str:
+    port = os.environ.get("LEVERET_HTTP_PORT", "").strip()
+    return f"http://127.0.0.1:{port if port.isdigit() else 15672}"
+
+
 def with_api(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options that find the broker and log in, and pass the command `api`."""
 
@@ -63,7 +68,7 @@ def with_api(command: Callable[..., Any]) -> Callable[..., Any]:
         "--url",
         callback=url_check("http"),
         envvar="LEVERET_URL",
-        default=lambda: f"http://127.0.0.1:{os.environ.get('LEVERET_HTTP_PORT') or 15672}",
+        default=_local_url,
         help="The management API.  [default: http://127.0.0.1:15672]",
     )
     @click.option(

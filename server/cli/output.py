@@ -6,18 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..logs import printable
+
 if TYPE_CHECKING:
     from rich.progress import Progress
     from rich.table import Table
 
 PIPE_WIDTH = 100_000  # A line that goes to grep or a file is never folded.
-
-
-def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey: escapes, line breaks, direction marks."""
-    if text.isprintable():
-        return text
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def say(line: str, *, err: bool = False) -> None:

@@ -14,7 +14,7 @@ from .output import say, show_table
 COLUMNS = {"NAME": "name", "TAGS": "tags"}
 
 
-@click.group(cls=LazyGroup, lazy={})
+@click.group(cls=LazyGroup, lazy={"recover": "recover:recover"})
 def user() -> None:
     """Manage users, and recover a lost password."""
 
