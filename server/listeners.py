@@ -46,7 +46,7 @@ def bind_all(settings: Settings) -> list[Listener]:
         *(("amqp", "listen", *each, None) for each in settings.listen),
         ("amqp/ssl", "tls_port", host, settings.tls_port, amqp_tls),
         *(("amqp/ssl", "tls_listen", *each, amqp_tls) for each in settings.tls_listen),
-        ("https", "https_port", http_host, settings.https_port, https_tls),
+        ("https", "https_port", settings.https_host or http_host, settings.https_port, https_tls),
         ("http/prometheus", "metrics_port", settings.metrics_host, settings.metrics_port, None),
         ("http", "http_port", http_host, settings.http_port, None),
     ]

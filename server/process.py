@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 
 def run(settings: Settings, warnings: list[str]) -> None:
     """Serve until SIGTERM or Ctrl-C. Raises ServerError."""
+    # A long recovery mustn't hold up a stop. It is safe to cut short, as after any crash.
+    _on_stop_signal(lambda *_: os._exit(0))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     with logs.to_stdout(settings.log_level, settings.log_format):
         for warning in warnings:
             log.warning("%s", warning)
@@ -25,6 +28,11 @@ def run(settings: Settings, warnings: list[str]) -> None:
         resources.raise_open_file_limit()
         with asyncio.Runner(loop_factory=_loop_factory()) as runner:
             runner.run(_serve(Server(settings)))
+
+
+def _on_stop_signal(handler: Callable[..., object] | signal.Handlers) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, handler)
 
 
 def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
@@ -38,15 +46,16 @@ def _loop_factory() -> Callable[[], asyncio.AbstractEventLoop]:
 async def _serve(server: Server) -> None:
     loop = asyncio.get_running_loop()
     stop = asyncio.Event()
-    loop.add_signal_handler(signal.SIGTERM, stop.set)
-    loop.add_signal_handler(signal.SIGINT, stop.set)
-    loop.add_signal_handler(signal.SIGHUP, server.reload_certificates)
     async with server:
+        _on_stop_signal(lambda *_: loop.call_soon_threadsafe(stop.set))
+        signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(server.reload_tls))
         server.broker.on_failure = stop.set
         gc.freeze()  # What start-up made lives for good, so collections needn't walk it.
         gc.set_threshold(50_000, 20, 100)  # Messages make no cycles, and die by their counts.
         _announce(server)
         await stop.wait()
+        _on_stop_signal(signal.SIG_IGN)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         log.info("stopping")
     log.info("stopped; everything is on disk")
 

@@ -3,7 +3,9 @@
 import contextlib
 import os
 import resource
+import sys
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from .settings.table import Settings
@@ -30,14 +32,19 @@ def open_file_limit() -> int:
 
 
 def resident_memory() -> int:
-    """In bytes. Raises OSError when the process is out of descriptors."""
-    try:
-        # psutil would do, but costs the start-up 20 ms.
-        return int(Path("/proc/self/statm").read_bytes().split()[1]) * _PAGE_BYTES
-    except FileNotFoundError:
-        import psutil
+    """In bytes."""
+    if sys.platform == "linux":
+        # psutil is slow to import, and needs a free descriptor for each reading.
+        return int(os.pread(_statm(os.getpid()), 256, 0).split()[1]) * _PAGE_BYTES
+    import psutil
 
-        return psutil.Process().memory_info().rss
+    return psutil.Process().memory_info().rss
+
+
+@cache
+def _statm(pid: int) -> int:
+    """By process id, so that a forked child doesn't read its parent's."""
+    return os.open("/proc/self/statm", os.O_RDONLY)
 
 
 def total_memory(root: Path = Path("/")) -> int:

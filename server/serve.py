@@ -66,7 +66,7 @@ class Server:
     async def _factory(self, listener: Listener) -> ProtocolFactory:
         return cast(ProtocolFactory, self.broker.connection)
 
-    def reload_certificates(self) -> None:
+    def reload_tls(self) -> None:
         for tls in {listener.tls for listener in self.listeners if listener.tls}:
             try:
                 tls.reload()

@@ -15,6 +15,7 @@ class Login(NamedTuple):
     user: User | None  # None: refused.
     reason: str  # Why, for the log alone. It holds no password.
     delay_ms: int  # How long to hold back the answer, be it yes or no.
+    understood: bool = True  # If not, RabbitMQ hangs up without a refusal.
 
 
 class Logins:
@@ -40,12 +41,12 @@ class Logins:
         certificate: Certificate | None = None,
     ) -> Login:
         if mechanism not in self.mechanisms(certificate):
-            return self._refuse("", "the mechanism is not on offer", address, now_ms)
+            return Login(None, "the mechanism is not on offer", 0, understood=False)
         if mechanism == "EXTERNAL":
             return self._external(certificate or {}, address, now_ms)
         credentials = self._credentials(mechanism, response)
         if credentials is None:
-            return self._refuse("", f"no credentials in the {mechanism} response", address, now_ms)
+            return Login(None, f"no credentials in the {mechanism} response", 0, understood=False)
         return self.password(*credentials, address, now_ms)
 
     def password(self, name: str, password: bytes, address: str, now_ms: int) -> Login:

@@ -8,12 +8,23 @@ from ..settings import SettingsError
 from ..settings.sources import CONFIG_VARIABLE, load
 from ..settings.table import TABLE, Setting
 
+# By the last word of a setting's name.
+_METAVARS = {
+    "host": "ADDRESS",
+    "port": "PORT",
+    "ms": "MS",
+    "size": "SIZE",
+    "bytes": "SIZE",
+} | dict.fromkeys(("dir", "definitions", "cert", "key", "ca"), "PATH")
+
 
 def _option(row: Setting) -> click.Option:
     help = f"{row.help} [default: {row.shown_default}]"
     if isinstance(row.default, bool):
         return click.Option([f"{row.flag}/--no-{row.flag[2:]}"], default=None, help=help)
-    return click.Option([row.flag], metavar="VALUE", help=help)
+    return click.Option(
+        [row.flag], metavar=_METAVARS.get(row.name.split("_")[-1], "VALUE"), help=help
+    )
 
 
 @click.command(

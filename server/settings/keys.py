@@ -45,8 +45,8 @@ _GUARDED = re.compile(
     r"|loopback|password_hashing|proxy_protocol|trust_store)"
 )
 _NEVER_IGNORED = "a key about authentication or TLS is never ignored"
-# Their listeners don't exist here, so their security settings guard nothing.
-_OTHER_PROTOCOLS = ("mqtt.", "stomp.", "stream.", "web_mqtt.", "web_stomp.", "cluster_formation.")
+# These parts of RabbitMQ don't exist here, so their security settings guard nothing.
+_ABSENT = re.compile(r"((web_)?(mqtt|stomp)|stream|cluster_formation|log\.syslog|num_acceptors)\.")
 
 
 def interpret(entries: Iterable[Entry], warnings: list[str]) -> dict[str, Any]:
@@ -57,7 +57,10 @@ def interpret(entries: Iterable[Entry], warnings: list[str]) -> dict[str, Any]:
         key = entry.key.lower()
         stem, member = _split(entry.key)
         if key in _BY_KEY:
-            found[_BY_KEY[key].name] = _parse(_BY_KEY[key].parse, entry)
+            row = _BY_KEY[key]
+            if row.secret and entry.value.startswith("encrypted:"):
+                raise SettingsError(f"{entry.where}: {key}: encrypted values are not supported")
+            found[row.name] = _parse(row.parse, entry, secret=row.secret)
         elif key == "disk_free_limit.relative":
             found["disk_free_limit"] = int(_parse(values.ratio(1000), entry) * total_memory())
         elif stem and not member:
@@ -74,9 +77,10 @@ def interpret(entries: Iterable[Entry], warnings: list[str]) -> dict[str, Any]:
     return found
 
 
-def refuse_if_guarded(keys: Iterable[str], where: str) -> None:
+def pass_over_erlang(keys: Iterable[str], where: str, warnings: list[str]) -> None:
     for key in filter(_GUARDED.search, keys):
         raise SettingsError(f"{where}: {key} can't be read from Erlang terms; {_NEVER_IGNORED}")
+    warnings.append(f"{where}: Erlang terms are not supported; ignored")
 
 
 def _split(key: str) -> tuple[str, str]:
@@ -103,11 +107,12 @@ def _gather(stem: str, members: dict[str, Entry]) -> dict[str, Any]:
     return {row.name: tuple(name for name, wanted in flags.items() if wanted)}
 
 
-def _parse(parse: Callable[[str], T], entry: Entry) -> T:
+def _parse(parse: Callable[[str], T], entry: Entry, *, secret: bool = False) -> T:
     try:
         return parse(entry.value)
     except ValueError as error:
-        raise SettingsError(f"{entry.where}: {entry.key}: {error}, not '{entry.value}'") from None
+        shown = "" if secret else f", not '{entry.value}'"
+        raise SettingsError(f"{entry.where}: {entry.key}: {error}{shown}") from None
 
 
 def _pass_over(entry: Entry, warnings: list[str]) -> None:
@@ -120,6 +125,6 @@ def _pass_over(entry: Entry, warnings: list[str]) -> None:
     else:
         near = difflib.get_close_matches(key, _BY_KEY, n=1, cutoff=0.88)
         problem = f"unknown key {entry.key}" + (f" (did you mean {near[0]}?)" if near else "")
-    if _GUARDED.search(key) and not key.startswith(_OTHER_PROTOCOLS):
+    if _GUARDED.search(key) and not _ABSENT.match(key):
         raise SettingsError(f"{entry.where}: {problem}; {_NEVER_IGNORED}")
     warnings.append(f"{entry.where}: {problem}; ignored")

@@ -1,5 +1,6 @@
 """Gathers the settings: flags beat variables, which beat files, which beat defaults."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,11 @@ CONTAINER_FOLDER = Path("/etc/rabbitmq")
 CONTAINER_DEFAULTS = {"host": "0.0.0.0", "loopback_users": (), "metrics_port": 15692}
 
 # The official image stops on these too: to go on would leave guest/guest, or no TLS.
-_RETIRED = ("RABBITMQ_DEFAULT_USER_FILE", "RABBITMQ_DEFAULT_PASS_FILE")
-_RETIRED_PREFIXES = ("RABBITMQ_SSL_", "RABBITMQ_MANAGEMENT_SSL_")
+_RETIRED = re.compile(
+    r"RABBITMQ_(DEFAULT_(USER|PASS)_FILE"
+    r"|(MANAGEMENT_)?SSL_(CACERTFILE|CERTFILE|DEPTH|FAIL_IF_NO_PEER_CERT|KEYFILE|VERIFY))"
+)
+_ERLANG_ARGUMENTS = "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS"
 
 
 def load(flags: Mapping[str, str], environ: Mapping[str, str]) -> tuple[Settings, list[str]]:
@@ -27,6 +31,8 @@ def load(flags: Mapping[str, str], environ: Mapping[str, str]) -> tuple[Settings
     _refuse_retired(environ_set)
     container = _in_container(environ_set)
     warnings: list[str] = []
+    if named := re.findall(r"-rabbit\w*\s+(\w+)", environ.get(_ERLANG_ARGUMENTS, "")):
+        keys.pass_over_erlang(named, _ERLANG_ARGUMENTS, warnings)
     paths = _files(flags.get("config"), environ_set, container, warnings)
     entries = [entry for path in paths for entry in files.read(path, environ, warnings)]
     from_files = keys.interpret(entries, warnings)
@@ -51,7 +57,7 @@ def load(flags: Mapping[str, str], environ: Mapping[str, str]) -> tuple[Settings
 
 def _refuse_retired(environ: Mapping[str, str]) -> None:
     for name in environ:
-        if name in _RETIRED or name.startswith(_RETIRED_PREFIXES):
+        if _RETIRED.fullmatch(name):
             raise SettingsError(f"{name} is no longer supported; use a settings file instead")
 
 
@@ -70,26 +76,22 @@ def _files(
     paths: list[Path] = []
     folder = CONTAINER_FOLDER if container else None
     if official := environ.get("RABBITMQ_CONFIG_FILE"):
-        # RabbitMQ lets the variable leave out the extension.
-        paths.append(Path(official if Path(official).is_file() else f"{official}.conf"))
+        path = Path(official)  # RabbitMQ lets the variable leave out the extension.
+        paths.append(path if path.is_file() else Path(official.removesuffix(".conf") + ".conf"))
         folder = folder or paths[0].parent
     elif folder:
         # The older format is read only so that it is refused, rather than passed over.
         candidates = (folder / "rabbitmq.conf", folder / "rabbitmq.config")
         paths += [path for path in candidates if path.is_file()][:1]
-    if folder:
-        _check_advanced(folder / "advanced.config", warnings)
+        if candidates[0].is_dir():
+            warnings.append(f"{candidates[0]} is a folder: was a missing file mounted there?")
+    if folder and (advanced := folder / "advanced.config").is_file():
+        keys.pass_over_erlang(files.atoms(advanced), str(advanced), warnings)
     if more := environ.get("RABBITMQ_CONFIG_FILES"):
         pattern = Path(more)
         matches = sorted(pattern.parent.glob(pattern.name))
         return paths + (files.files_in(pattern) if pattern.is_dir() else matches)
     return paths + (files.files_in(folder / "conf.d") if folder else [])
-
-
-def _check_advanced(path: Path, warnings: list[str]) -> None:
-    if path.is_file():
-        keys.refuse_if_guarded(files.atoms(path), str(path))
-        warnings.append(f"{path}: Erlang terms are not supported; ignored")
 
 
 def _from_variables(environ: Mapping[str, str]) -> dict[str, Any]:
@@ -118,14 +120,15 @@ def _settle_listeners(from_files: dict[str, Any], given: Mapping[str, Any], host
     """Turn the files' lists of listeners into a host, a port and the further ones."""
     tcp: tuple[Address, ...] | None = from_files.pop("listeners.tcp", None)
     tls: tuple[Address, ...] | None = from_files.pop("listeners.ssl", None)
-    host = from_files.get("host", host)
+    host = main_host = from_files.get("host", host)
     if tcp and tcp[0][0]:
-        from_files["host"] = tcp[0][0]
-        if tcp[0][0] != host:
-            # That address is the listener's own: the other ports stay where they were.
-            from_files.setdefault("http_host", None if "host" in given else host)
-            from_files.setdefault("metrics_host", None if "host" in given else host)
-    main_host = from_files.get("host", host)
+        main_host = from_files["host"] = tcp[0][0]
+        if host not in ("0.0.0.0", "::"):
+            host = main_host
+        elif "host" not in given:
+            # As in RabbitMQ, to narrow one listener leaves the others on every interface.
+            from_files.setdefault("http_host", host)
+            from_files.setdefault("metrics_host", host)
     for addresses, port, further in ((tcp, "port", "listen"), (tls, "tls_port", "tls_listen")):
         if addresses is None or port in given:
             continue

@@ -75,8 +75,8 @@ class Settings:
     listen: tuple[Address, ...] = setting(
         (), several(values.address), "Further AMQP listeners, as HOST:PORT with commas between.")
     http_host: str | None = setting(
-        None, optional(values.host), "Address of the HTTP and HTTPS ports, if not the AMQP one.",
-        "management.tcp.ip", "management.listener.ip", "management.ssl.ip")
+        None, optional(values.host), "Address of the HTTP port, if not the AMQP one.",
+        "management.tcp.ip", "management.listener.ip")
     http_port: int | None = setting(
         15672, _port, "Port of the management API and the dashboard.",
         "management.tcp.port", "management.listener.port")
@@ -227,6 +227,9 @@ class Settings:
         "ssl_cert_login_san_type")
     cert_login_san_index: int = setting(
         0, integer(0), "Which name of that kind, from 0.", "ssl_cert_login_san_index")
+    https_host: str | None = setting(
+        None, optional(values.host), "Address of the HTTPS port, if not the HTTP one.",
+        "management.ssl.ip")
     https_port: int | None = setting(
         None, _port, "Port of the management API over TLS, usually 15671.", "management.ssl.port")
     https_cert: Path | None = setting(

@@ -130,6 +130,10 @@ def test_the_containers_defaults_yield_to_a_mounted_file(conf, monkeypatch):
     conf.write_text("loopback_users.guest = true\nprometheus.tcp.port = 9")
     settings, _ = load({}, environ)
     assert (settings.loopback_users, settings.metrics_port) == (("guest",), 9)
+    conf.write_text("listeners.tcp.local = 127.0.0.1:5672\nlisteners.ssl.default = 5671")
+    settings, _ = load({}, environ)
+    assert (settings.host, settings.http_host) == ("127.0.0.1", "0.0.0.0")
+    assert settings.tls_listen == (("0.0.0.0", 5671),)
 
 
 @pytest.mark.parametrize(
@@ -140,9 +144,10 @@ def test_the_containers_defaults_yield_to_a_mounted_file(conf, monkeypatch):
             "listeners.tcp.a = 127.0.0.1:1\nlisteners.tcp.b = ::1:1\nlisteners.tcp.c = 2",
             {"port": 1, "listen": (("::1", 1), ("", 2))},
         ),
+        ("listeners.tcp.1 = 0.0.0.0:1", {"host": "0.0.0.0", "port": 1}),
         (
-            "listeners.tcp.1 = 0.0.0.0:1",
-            {"host": "0.0.0.0", "port": 1, "http_host": "127.0.0.1", "metrics_host": "127.0.0.1"},
+            "management.tcp.ip = 127.0.0.1\nmanagement.ssl.ip = ::",
+            {"http_host": "127.0.0.1", "https_host": "::"},
         ),
         ("listeners.ssl.1 = [::]:1", {"tls_listen": (("::", 1),)}),
         ("management.ssl.port = 1", {"https_port": 1, "http_port": None}),
@@ -196,6 +201,7 @@ def test_a_password_cut_short_by_a_comment_warns(read):
         "ssl_options.pasword = hunter2",
         "ssl_options.versions.1 = tlsv1.1",
         "default_pass hunter2",
+        "default_pass = encrypted:hunter2",
         "default_pass = $(UNSET)hunter2",
         "heartbeat = soon",
         "heartbeat =",
@@ -237,6 +243,7 @@ def test_security_settings_in_erlang_terms_stop_the_start(conf):
         ({"default_read": "("}, {}, "--default-read"),
         ({}, {"LEVERET_LOG_FORMAT": "xml"}, "LEVERET_LOG_FORMAT: expected one of text, json"),
         ({}, {"RABBITMQ_DEFAULT_PASS_FILE": "/run/secret"}, "no longer supported"),
+        ({}, {"RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": "-rabbit auth_backends [x]"}, "auth_backends"),
         ({}, {"RABBITMQ_SSL_CERTFILE": "/cert.pem"}, "no longer supported"),
     ],
 )

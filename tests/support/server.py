@@ -19,6 +19,13 @@ def clean_environment(**variables):
     return {k: v for k, v in os.environ.items() if not k.startswith(ours)} | variables
 
 
+def _flag(name, value):
+    name = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no-{name}"
+    return f"--{name}={value}"
+
+
 class ServerProcess:
     """Settings become flags: `tls_port=0` is `--tls-port 0`, and None leaves a flag out."""
 
@@ -30,11 +37,7 @@ class ServerProcess:
         self.start()
 
     def start(self):
-        flags = [
-            f"--{name.replace('_', '-')}={value}"
-            for name, value in self.settings.items()
-            if value is not None
-        ]
+        flags = [_flag(name, value) for name, value in self.settings.items() if value is not None]
         self.lines = []
         self._ended = False
         self.process = subprocess.Popen(
