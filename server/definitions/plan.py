@@ -1,0 +1,225 @@
+"""Checks one entry of an import against the broker and the entries before it.
+
+Each method changes nothing. It returns the step that would, or None if there is nothing to do.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ...protocol.errors import ResourceLocked
+from ...protocol.tables import to_bytes
+from ...routing import configuration, topology
+from ...routing.arguments import Inequivalent, check_queue, describe
+from ...routing.binding import Binding
+from ...routing.exchanges.base import Exchange
+from ...routing.exchanges.types import TYPES
+from ...routing.restore import open_vhost
+from ...routing.topology import RESERVED_PREFIX
+from ...routing.vhost import VirtualHost
+from ..broker import Broker
+from ..documents import BadInput, Document
+from ..global_parameters import GlobalParameters
+from . import entries
+
+Step = Callable[[], object]
+
+# Mirroring and federation. A policy is imported without them.
+_FOREIGN_POLICY_KEYS = ("ha-", "federation-")
+_NODE_PARAMETERS = ("internal_cluster_id", "imported_definition_hash")
+
+
+@dataclass
+class _Draft:
+    """A virtual host as it will be."""
+
+    vhost: VirtualHost  # For one that is yet to be made, a stand-in that is only ever read.
+    max_queues: int
+    queue_type: str
+    new_queues: set[str] = field(default_factory=set)
+    new_exchanges: dict[str, Exchange] = field(default_factory=dict)
+    left_out: set[tuple[str, str]] = field(default_factory=set)
+
+    @classmethod
+    def of(cls, vhost: VirtualHost) -> "_Draft":
+        return cls(vhost, vhost.limits.get("max-queues", -1), vhost.default_queue_type)
+
+    def has(self, kind: str, name: str) -> bool:
+        if kind == "queue":
+            return name in self.new_queues or name in self.vhost.queues
+        return name in self.new_exchanges or name in self.vhost.exchanges
+
+
+class Plan:
+    def __init__(self, broker: Broker, vhost: str | None) -> None:
+        self.skipped: list[str] = []
+        self._broker = broker
+        self._target = vhost
+        self._users = {user.name for user in broker.users}
+        self._drafts = {name: _Draft.of(vhost) for name, vhost in broker.vhosts.items()}
+
+    def user(self, entry: Document) -> Step:
+        users, algorithm = self._broker.users, self._broker.settings.password_hashing
+        user = entries.read_user(users, entry.text("name"), entry, algorithm)
+        self._users.add(user.name)
+        return lambda: users.put(user)
+
+    def vhost(self, entry: Document) -> Step:
+        name, metadata = entries.check_vhost_name(entry.text("name")), entries.read_metadata(entry)
+        broker = self._broker
+        if name not in self._drafts:
+            self._drafts[name] = _Draft(
+                self._stand_in(name), -1, broker.settings.default_queue_type
+            )
+        draft = self._drafts[name]
+        draft.queue_type = metadata.get("default_queue_type", draft.queue_type)
+
+        def step() -> None:
+            vhost = broker.vhosts.get(name) or broker.add_vhost(name)
+            configuration.set_metadata(vhost, vhost.metadata | metadata)
+
+        return step
+
+    def permission(self, entry: Document) -> Step:
+        (user, vhost), permission = self._grantee(entry), entries.read_permission(entry)
+        return lambda: self._broker.users.set_permission(user, self._live(vhost).name, permission)
+
+    def topic_permission(self, entry: Document) -> Step:
+        (user, vhost), permission = self._grantee(entry), entries.read_topic_permission(entry)
+        exchange, users = entry.name("exchange"), self._broker.users
+        return lambda: users.set_topic_permission(
+            user, self._live(vhost).name, exchange, permission
+        )
+
+    def global_parameter(self, entry: Document) -> Step | None:
+        name, value = entry.name("name"), entry.value("value")
+        if name in _NODE_PARAMETERS:
+            return None
+        return lambda: GlobalParameters(self._broker.log).put(name, value)
+
+    def parameter(self, entry: Document) -> Step | None:
+        draft, component, name = self._draft(entry), entry.text("component"), entry.text("name")
+        vhost = draft.vhost.name
+        if component in ("policy", "operator_policy"):
+            return self._policy(vhost, name, Document(entry.table("value")), component != "policy")
+        if component == "vhost-limits":
+            limits = entries.read_limits(entry.table("value"), entries.VHOST_LIMITS)
+            draft.max_queues = limits.get("max-queues", -1)
+            return lambda: configuration.set_limits(self._live(vhost), limits)
+        self.skipped.append(f"{describe(component, name, vhost)}: Leveret has no {component}")
+        return None
+
+    def policy(self, entry: Document) -> Step | None:
+        return self._policy(self._draft(entry).vhost.name, entry.text("name"), entry, False)
+
+    def _policy(self, vhost: str, name: str, entry: Document, operator: bool) -> Step | None:
+        definition = entry.table("definition")
+        if foreign := [key for key in definition if key.startswith(_FOREIGN_POLICY_KEYS)]:
+            definition = {key: value for key, value in definition.items() if key not in foreign}
+            part = f"{', '.join(foreign)} of " if definition else ""
+            subject = part + describe("policy", name, vhost)
+            self.skipped.append(f"{subject}: Leveret has no mirroring or federation")
+            if not definition:
+                return None
+        entry = Document({**entry.values, "definition": definition})
+        policy = entries.read_policy(name, entry, operator)
+        return lambda: configuration.put_policy(self._live(vhost), policy)
+
+    def exchange(self, entry: Document) -> Step | None:
+        draft, name = self._draft(entry), entry.name("name")
+        if not name:
+            return None
+        if name in draft.new_exchanges:
+            return self._keep(draft, "exchange", name, "it is defined twice")
+        entry.text("type")  # Only a PUT may leave it out.
+        spec, vhost = entries.read_exchange(name, entry, durable=True), draft.vhost.name
+        if spec.type not in TYPES and spec.type.startswith("x-"):
+            return self._leave_out(draft, "exchange", name, f"Leveret has no type {spec.type}")
+        if name.startswith(RESERVED_PREFIX) and name not in draft.vhost.exchanges:
+            return self._leave_out(draft, "exchange", name, "the name is reserved")
+        try:
+            draft.new_exchanges[name] = topology.check_exchange(draft.vhost, spec)
+        except Inequivalent as error:
+            return self._keep(draft, "exchange", name, error)
+        return lambda: topology.declare_exchange(self._live(vhost), spec)
+
+    def queue(self, entry: Document) -> Step | None:
+        draft, name = self._draft(entry), entry.name("name")
+        spec, vhost = entries.read_queue(name, entry, durable=True), draft.vhost.name
+        if not name:
+            raise BadInput("a queue needs a name")
+        if entry.text("type", "") in ("classic", "quorum", "stream"):  # As rabbitmqctl exports it.
+            spec.arguments.setdefault("x-queue-type", entry.text("type"))
+        if spec.arguments.get("x-queue-type") == "stream":
+            return self._leave_out(draft, "queue", name, "Leveret has no streams")
+        if name.startswith(RESERVED_PREFIX):
+            return self._leave_out(draft, "queue", name, "the name is reserved")
+        if name in draft.new_queues:
+            return self._keep(draft, "queue", name, "it is defined twice")
+        if name in draft.vhost.queues:
+            try:
+                topology.check_queue(draft.vhost, spec)
+            except (Inequivalent, ResourceLocked) as error:
+                return self._keep(draft, "queue", name, error)
+            return None
+        check_queue(spec, vhost, draft.queue_type)
+        draft.new_queues.add(name)
+        if 0 <= draft.max_queues < len(draft.vhost.queues) + len(draft.new_queues):
+            raise BadInput(
+                f"{describe('queue', name, vhost)} is over the limit of {draft.max_queues}"
+            )
+        return lambda: topology.declare_queue(self._live(vhost), spec)
+
+    def binding(self, entry: Document) -> Step | None:
+        draft, source, name = self._draft(entry), entry.name("source"), entry.name("destination")
+        kind, vhost = entry.choice("destination_type", "queue", "exchange"), draft.vhost.name
+        key, arguments = to_bytes(entry.name("routing_key", "")), entry.field_table("arguments")
+        if not source:  # Every queue has that one.
+            return None
+        for end in (("exchange", source), (kind, name)):
+            if draft.has(*end):
+                continue
+            if end not in draft.left_out and not end[1].startswith(RESERVED_PREFIX):
+                raise BadInput(f"no {describe(*end, vhost)}")
+            subject = f"the binding from '{source}' to {describe(kind, name, vhost)}"
+            self.skipped.append(f"{subject}: there is no {end[0]} '{end[1]}'")
+            return None
+        topology.refuse_default_exchange(name)
+        exchange = draft.new_exchanges.get(source) or draft.vhost.exchange(source)
+        exchange.check_binding(Binding(exchange, exchange, key, arguments))
+
+        def step() -> None:
+            live = self._live(vhost)
+            destination = live.queue(name) if kind == "queue" else live.exchange(name)
+            topology.bind(live, live.exchange(source), destination, key, arguments)
+
+        return step
+
+    def _leave_out(self, draft: _Draft, kind: str, name: str, reason: str) -> Step | None:
+        draft.left_out.add((kind, name))
+        self.skipped.append(f"{describe(kind, name, draft.vhost.name)}: {reason}")
+        return None
+
+    def _keep(self, draft: _Draft, kind: str, name: str, reason: object) -> Step | None:
+        subject = describe(kind, name, draft.vhost.name)
+        self.skipped.append(f"{subject}, which stays as it was: {reason}")
+        return None
+
+    def _draft(self, entry: Document) -> _Draft:
+        name = self._target or entry.text("vhost")
+        if name not in self._drafts:
+            raise BadInput(f"no vhost '{name}': create it first, or list it under 'vhosts'")
+        return self._drafts[name]
+
+    def _grantee(self, entry: Document) -> tuple[str, str]:
+        if (user := entry.text("user")) not in self._users:
+            raise BadInput(f"no user '{user}': create it first, or list it under 'users'")
+        return user, self._draft(entry).vhost.name
+
+    def _stand_in(self, name: str) -> VirtualHost:
+        # The broker's own log has no virtual host's records, so this one opens empty.
+        return open_vhost(name, self._broker.log, self._broker.scheduler, self._broker.memory)
+
+    def _live(self, name: str) -> VirtualHost:
+        if name not in self._broker.vhosts:
+            raise BadInput(f"no vhost '{name}'")
+        return self._broker.vhosts[name]

@@ -1,0 +1,75 @@
+"""The text of a definitions file: parsed as people save it, and able to name an entry's line."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..documents import parse_json
+
+# Strings come first, so that what looks like a comment inside one is left alone. Every
+# alternative matches to the end of the text if it must, which keeps the scan linear.
+_STRING = r'("(?:[^"\\]++|\\.)*+"?)'
+_COMMENT = re.compile(_STRING + r"|(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)|[^\S \n]|\ufeff", re.DOTALL)
+_TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])", re.DOTALL)
+_SEPARATOR = re.compile(r"[\s,:]*")
+
+
+class DefinitionsError(ValueError):
+    """One line that says where the mistake is."""
+
+
+def _blank(match: re.Match[str]) -> str:
+    return match[1] or re.sub(r"[^\n]", " ", match[0])
+
+
+class Source:
+    def __init__(self, name: str, data: bytes) -> None:
+        self.name = name
+        try:
+            self._text = data.decode(json.detect_encoding(data))
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise DefinitionsError(f"{name}, line {line}: not UTF-8 text") from None
+        try:
+            document = self._parse()
+        except json.JSONDecodeError as error:
+            where = f"line {error.lineno}, column {error.colno}"
+            raise DefinitionsError(f"{name}, {where}: not JSON: {error.msg}") from None
+        except ValueError as error:
+            raise DefinitionsError(f"{name}: not JSON: {error}") from None
+        if not isinstance(document, dict):
+            raise DefinitionsError(f"{name}, line 1: expected a JSON object")
+        self.document: dict[str, Any] = document
+
+    def _parse(self) -> Any:
+        try:
+            return parse_json(self._text)
+        except (
+            json.JSONDecodeError
+        ):  # Blanking is slow, and a file that a program wrote needs none.
+            text = self._text.replace("\r\n", "\n").replace("\r", "\n")
+            self._text = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
+            return parse_json(self._text)
+
+    def sections(self) -> list[tuple[str, int]]:
+        """Each top-level key, repeats too, and the offset of its value."""
+        parts = list(self._children(self._text.index("{")))
+        return [(key, at) for (key, _), (_, at) in zip(parts[::2], parts[1::2], strict=True)]
+
+    def error(self, section: str, index: int | None, reason: str) -> DefinitionsError:
+        offset = dict(self.sections())[section]
+        if index is not None:
+            offset = list(self._children(offset))[index][1]
+        line = self._text.count("\n", 0, offset) + 1
+        return DefinitionsError(f"{self.name}, line {line}: {' '.join(reason.split())}")
+
+    def _children(self, offset: int) -> Iterator[tuple[Any, int]]:
+        """The values, or keys and values, of the array or object that opens at `offset`."""
+        decoder = json.JSONDecoder()
+        offset += 1
+        while gap := _SEPARATOR.match(self._text, offset):
+            if self._text[gap.end()] in "]}":
+                return
+            value, offset = decoder.raw_decode(self._text, gap.end())
+            yield value, gap.end()

@@ -1,0 +1,178 @@
+"""Connections and their channels."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ....protocol.errors import ConnectionForced
+from ... import identity
+from ...access.certificates import Certificate, user_name
+from ...amqp.channel import Channel
+from ...amqp.connection import Connection
+from ...documents import jsonable
+from ...settings import Settings
+from ...statistics import CHANNEL, CONNECTION, kinds
+from ..errors import not_authorised
+from ..figures import Figures
+from ..listing import ABSENT, Fields, Listing, describe
+from ..routes import Call, Routes, Tag, found
+from .consumers import channel_name, consumer_fields, queue_consumers, visible_connections
+
+routes = Routes()
+
+_BY_DISTINGUISHED_NAME = Settings(cert_login_from="distinguished_name")
+_CONNECTION = "connections/{connection}"
+_OF_USER = "connections/username/{user}"
+
+
+def _from_transport(name: str, show: Callable[[Any], object]) -> Callable[[Connection], object]:
+    def field(connection: Connection) -> object:
+        value = connection.transport and connection.transport.get_extra_info(name)
+        return show(value) if value else None
+
+    return field
+
+
+def _name_in(certificate: Certificate, part: str) -> str | None:
+    return user_name({"subject": certificate[part]}, _BY_DISTINGUISHED_NAME)
+
+
+def _connection_fields(call: Call) -> Fields[Connection]:
+    node, secured = identity.node_name(call.broker.settings), _from_transport("cipher", bool)
+
+    def provided_name(connection: Connection) -> object:
+        name = connection.client_properties.get("connection_name")
+        return name if isinstance(name, str) else ABSENT
+
+    return {
+        "name": lambda connection: connection.name,
+        "vhost": lambda connection: connection.vhost and connection.vhost.name,
+        "user": lambda connection: connection.user,
+        "user_provided_name": provided_name,
+        "node": lambda connection: node,
+        "state": lambda connection: "blocked" if connection.blocked else "running",
+        "type": lambda connection: "network",
+        "protocol": lambda connection: "AMQP 0-9-1",
+        "auth_mechanism": lambda connection: connection.mechanism,
+        "host": lambda connection: connection.local[0],
+        "port": lambda connection: connection.local[1],
+        "peer_host": lambda connection: connection.peer[0],
+        "peer_port": lambda connection: connection.peer[1],
+        "connected_at": lambda connection: connection.connected_ms,
+        "channels": lambda connection: len(kinds.channels([connection])),
+        "channel_max": lambda connection: connection.channel_max,
+        "frame_max": lambda connection: connection.splitter.frame_max,
+        "timeout": lambda connection: connection.heartbeat,
+        "client_properties": lambda connection: jsonable(connection.client_properties),
+        "ssl": lambda connection: bool(secured(connection)),
+        "ssl_protocol": _from_transport("ssl_object", lambda tls: tls.version().lower()),
+        "ssl_cipher": _from_transport("cipher", lambda cipher: cipher[0]),
+        "peer_cert_subject": _from_transport("peercert", lambda c: _name_in(c, "subject")),
+        "peer_cert_issuer": _from_transport("peercert", lambda c: _name_in(c, "issuer")),
+        "peer_cert_validity": _from_transport("peercert", "{0[notBefore]} - {0[notAfter]}".format),
+        **Figures(call, CONNECTION).each(kinds.TRAFFIC, "data_rates"),
+    }
+
+
+def _channel_fields(call: Call) -> Fields[Channel]:
+    node = identity.node_name(call.broker.settings)
+
+    def connection_details(channel: Channel) -> object:
+        host, port = channel.connection.peer
+        return {"name": channel.connection.name, "peer_host": host, "peer_port": port}
+
+    def unconfirmed(channel: Channel) -> int:
+        return channel.confirms.published - channel.confirms.answered if channel.confirms else 0
+
+    return {
+        "name": channel_name,
+        "number": lambda channel: channel.number,
+        "vhost": lambda channel: channel.vhost.name,
+        "user": lambda channel: channel.connection.user,
+        "node": lambda channel: node,
+        "state": lambda channel: "running",
+        "connection_details": connection_details,
+        "confirm": lambda channel: channel.confirms is not None,
+        "transactional": lambda channel: channel.transaction is not None,
+        "consumer_count": lambda channel: len(channel.consumers),
+        "prefetch_count": lambda channel: channel.prefetch,
+        "global_prefetch_count": lambda channel: channel.global_prefetch,
+        "messages_unacknowledged": lambda channel: len(channel.unacked),
+        "messages_unconfirmed": unconfirmed,
+        "messages_uncommitted": lambda c: len(c.transaction.publishes) if c.transaction else 0,
+        "acks_uncommitted": lambda c: len(c.transaction.settlements) if c.transaction else 0,
+        **Figures(call, CHANNEL).message_stats(),
+    }
+
+
+def _check_owner(call: Call, user: str) -> None:
+    """Monitoring may look at anyone's, but only an administrator may close them."""
+    tag = Tag.ADMINISTRATOR if call.request.method == "DELETE" else Tag.MONITORING
+    if user != call.user.name and not call.has(tag):
+        raise not_authorised("User not authorised to access object")
+
+
+def _connection(call: Call, name: str) -> Connection:
+    named = (each for each in kinds.open_connections(call.broker) if each.name == name)
+    connection = found(next(named, None))
+    _check_owner(call, connection.user)
+    return connection
+
+
+def _of_user(call: Call) -> list[Connection]:
+    _check_owner(call, call.path("user"))
+    return [each for each in visible_connections(call) if each.user == call.path("user")]
+
+
+def _close(call: Call, connection: Connection) -> None:
+    reason = call.request.headers.get("X-Reason") or "Closed via management plugin"
+    connection.close(ConnectionForced(reason))
+
+
+@routes.add("GET", "connections", "vhosts/{vhost}/connections")
+def list_connections(call: Call) -> object:
+    return Listing(visible_connections(call), _connection_fields(call), paged=True)
+
+
+@routes.add("GET", _OF_USER)
+def list_connections_of_user(call: Call) -> object:
+    return Listing(_of_user(call), _connection_fields(call))
+
+
+@routes.add("DELETE", _OF_USER)
+def close_connections_of_user(call: Call) -> None:
+    for connection in _of_user(call):
+        _close(call, connection)
+
+
+@routes.add("GET", _CONNECTION)
+def show_connection(call: Call) -> object:
+    return describe(_connection(call, call.path("connection")), _connection_fields(call))
+
+
+@routes.add("DELETE", _CONNECTION)
+def close_connection(call: Call) -> None:
+    _close(call, _connection(call, call.path("connection")))
+
+
+@routes.add("GET", _CONNECTION + "/channels")
+def list_channels_of_connection(call: Call) -> object:
+    channels = kinds.channels([_connection(call, call.path("connection"))])
+    return Listing(channels, _channel_fields(call), order=("number",))
+
+
+@routes.add("GET", "channels", "vhosts/{vhost}/channels")
+def list_channels(call: Call) -> object:
+    return Listing(kinds.channels(visible_connections(call)), _channel_fields(call), paged=True)
+
+
+@routes.add("GET", "channels/{channel}")
+def show_channel(call: Call) -> object:
+    name = call.path("channel")
+    channels = kinds.channels([_connection(call, name.rpartition(" (")[0])])
+    channel = found(next((each for each in channels if channel_name(each) == name), None))
+    fields = consumer_fields(call)
+    return describe(channel, _channel_fields(call)) | {
+        "consumer_details": [describe(each, fields) for each in queue_consumers(channel)],
+        "publishes": [],
+        "deliveries": [],
+    }

@@ -1,0 +1,83 @@
+"""Export and import of definitions."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Iterator
+from email.parser import BytesParser
+from email.policy import HTTP
+from typing import Any
+
+from aiohttp.helpers import content_disposition_header
+
+from ...definitions import DefinitionsError, Import, Source, export_broker, export_vhost
+from ...documents import encode_json
+from ...slices import in_slices
+from ..errors import bad_request
+from ..listing import send
+from ..routes import Call, Routes, Tag
+
+log = logging.getLogger(__name__)
+
+routes = Routes()
+
+# `{in}`, since RabbitMQ answers 400 and not 404 for a virtual host that doesn't exist.
+_PATHS = ("definitions", "all-configuration", "definitions/{in}")
+
+
+def _scope(call: Call) -> str | None:
+    vhost = call.request.match_info.get("in")
+    if vhost is not None and vhost not in call.broker.vhosts:
+        raise bad_request("vhost_not_found")
+    return vhost
+
+
+async def _encode(document: dict[str, Any]) -> AsyncIterator[bytes]:
+    for position, (key, value) in enumerate(document.items()):
+        yield (b"," if position else b"{") + encode_json(key) + b":"
+        if isinstance(value, Iterator):
+            yield b"["
+            async for index, row in in_slices(enumerate(value)):
+                yield (b"," if index else b"") + encode_json(row)
+            yield b"]"
+        else:
+            yield encode_json(value)
+    yield b"}"
+
+
+@routes.add("GET", *_PATHS, tag=Tag.ADMINISTRATOR)
+async def export_definitions(call: Call) -> object:
+    broker, vhost = call.broker, _scope(call)
+    document = export_broker(broker) if vhost is None else export_vhost(broker.vhosts[vhost])
+    headers = {}
+    if name := call.request.query.get("download"):
+        headers["Content-Disposition"] = content_disposition_header("attachment", filename=name)
+    return await send(call.request, _encode(document), headers)
+
+
+def _uploaded_file(content_type: str, content: bytes) -> bytes:
+    """As from `curl -F file=@definitions.json`."""
+    heading = f"Content-Type: {content_type}\r\n\r\n".encode(errors="replace")
+    for part in BytesParser(policy=HTTP).parsebytes(heading + content).iter_parts():
+        payload = part.get_payload(decode=True)
+        if part.get_param("name", header="content-disposition") == "file" and payload:
+            return bytes(payload)
+    raise bad_request("the form has no field named 'file'")
+
+
+@routes.add("POST", *_PATHS, tag=Tag.ADMINISTRATOR)
+async def import_definitions(call: Call) -> object:
+    content = call.content
+    if call.request.content_type == "multipart/form-data":
+        content_type = call.request.headers["Content-Type"]
+        content = await asyncio.to_thread(_uploaded_file, content_type, content)
+    try:
+        source = await asyncio.to_thread(Source, "definitions", content)
+        work = Import(call.broker, _scope(call))
+        await work.check([source])
+        if call.flag("dry_run"):
+            return {"skipped": work.skipped}
+        await work.apply()
+    except DefinitionsError as error:
+        raise bad_request(str(error)) from None
+    log.info("user '%s' imported definitions, skipping %d", call.user.name, len(work.skipped))
+    return {"skipped": work.skipped} if work.skipped else None

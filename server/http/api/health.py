@@ -1,0 +1,132 @@
+"""Health checks: 200 when all is well, 503 with the reason when it isn't."""
+
+import re
+import ssl
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from ... import identity
+from ..errors import bad_request
+from ..listing import json_response
+from ..routes import Call, Routes, Tag
+from .overview import check_node_name, is_low_on_disk
+
+routes = Routes()
+
+_OK = {"status": "ok"}
+_CHECKS = "health/checks/"
+_UNIT_DAYS = {"days": 1, "weeks": 7, "months": 30, "years": 365}
+_PROTOCOL_ALIASES = {
+    **dict.fromkeys(("amqp091", "amqp0-9-1", "amqp0.9.1", "amqp0_9_1"), "amqp"),
+    **dict.fromkeys(("amqps", "amqp/tls"), "amqp/ssl"),
+    **dict.fromkeys(("management", "http_api", "ui"), "http"),
+    "prometheus": "http/prometheus",
+}
+_PEM = re.compile(f"{ssl.PEM_HEADER}.*?{ssl.PEM_FOOTER}", re.DOTALL)
+# In DER, a certificate's validity is a sequence of two times. `ssl` can't read them from a file.
+_TIME = rb"(?:\x17\x0d|\x18\x0f)(\d{12}|\d{14})Z"
+_VALIDITY = re.compile(rb"\x30[\x1e\x20\x22]" + _TIME + _TIME)
+
+
+def _failed(reason: str, **details: object) -> object:
+    return json_response({"status": "failed", "reason": reason, **details}, 503)
+
+
+@routes.add("GET", _CHECKS + "alarms", _CHECKS + "local-alarms")
+def check_alarms(call: Call) -> object:
+    call.broker.alarms.check()
+    node = identity.node_name(call.broker.settings)
+    raised = {"memory": call.broker.alarms.memory, "disk": is_low_on_disk(call)}
+    alarms = [{"node": node, "resource": name} for name, is_raised in raised.items() if is_raised]
+    return _failed("resource alarm(s) in effect", alarms=alarms) if alarms else _OK
+
+
+@routes.add("GET", _CHECKS + "is-in-service", tag=Tag.NONE)
+@routes.add("GET", _CHECKS + "ready-to-serve-clients", _CHECKS + "reached-target-cluster-size")
+@routes.add("GET", _CHECKS + "metadata-store/initialized")
+@routes.add("GET", _CHECKS + "metadata-store/initialized/with-data")
+def check_in_service(call: Call) -> object:
+    if call.broker.stopping or call.broker.failure:
+        return _failed("the broker is stopping")
+    return _OK
+
+
+@routes.add("GET", _CHECKS + "virtual-hosts", "healthchecks/node", "healthchecks/node/{node}")
+@routes.add("GET", "aliveness-test/{vhost}", any_vhost=Tag.NONE)
+def check_data(call: Call) -> object:
+    if "node" in call.request.match_info:
+        check_node_name(call)
+    if damage := call.broker.damage():
+        return _failed(f"{len(damage)} stored messages were found damaged: see the log")
+    return check_in_service(call)
+
+
+@routes.add("GET", _CHECKS + "below-node-connection-limit")
+def check_connection_limit(call: Call) -> object:
+    count, limit = len(call.broker.connections), call.broker.settings.max_connections
+    if count >= limit:
+        return _failed("node connection limit is reached", connections=count, limit=limit)
+    return _OK
+
+
+@routes.add("GET", _CHECKS + "node-is-quorum-critical", _CHECKS + "node-is-mirror-sync-critical")
+@routes.add("GET", _CHECKS + "quorum-queues-without-elected-leaders/all-vhosts")
+@routes.add("GET", _CHECKS + "quorum-queues-without-elected-leaders/vhost/{vhost}")
+def check_replicas(call: Call) -> object:
+    """No queue has replicas that could lack a leader or a quorum."""
+    return _OK
+
+
+@routes.add("GET", _CHECKS + "port-listener/{port}")
+def check_port(call: Call) -> object:
+    if not re.fullmatch(r"[0-9]{1,5}", call.path("port")):
+        raise bad_request("Invalid port")
+    port, ports = int(call.path("port")), [listener.port for listener in call.node.listeners]
+    if port not in ports:
+        return _failed("No active listener", missing=port, ports=ports)
+    return {**_OK, "port": port}
+
+
+@routes.add("GET", _CHECKS + "protocol-listener/{protocols}")
+def check_protocols(call: Call) -> object:
+    wanted = [
+        _PROTOCOL_ALIASES.get(name, name) for name in call.path("protocols").lower().split(",")
+    ]
+    protocols = sorted({listener.protocol for listener in call.node.listeners})
+    if missing := [name for name in wanted if name not in protocols]:
+        return _failed("No active listener", missing=missing, protocols=protocols)
+    return {**_OK, "protocols": protocols}
+
+
+def _expiries(file: Path) -> list[datetime]:
+    certificates = map(ssl.PEM_cert_to_DER_cert, _PEM.findall(file.read_text(errors="replace")))
+    ends = [match[2].decode() for each in certificates if (match := _VALIDITY.search(each))]
+    return [
+        datetime.strptime(end if len(end) == 14 else "20" + end, "%Y%m%d%H%M%S").replace(tzinfo=UTC)
+        for end in ends
+    ]
+
+
+@routes.add("GET", _CHECKS + "certificate-expiration/{within}/{unit}")
+def check_certificates(call: Call) -> object:
+    if call.path("unit") not in _UNIT_DAYS:
+        raise bad_request(f"Time unit not recognised. Supported units: {', '.join(_UNIT_DAYS)}.")
+    if not re.fullmatch(r"[0-9]{1,3}", call.path("within")):
+        raise bad_request("The time should be a number below 1000")
+    within = timedelta(days=int(call.path("within")) * _UNIT_DAYS[call.path("unit")])
+    deadline = datetime.fromtimestamp(call.broker.scheduler.now_ms / 1000, UTC) + within
+    expiring = [
+        {
+            "node": identity.node_name(call.broker.settings),
+            "protocol": listener.protocol,
+            "interface": listener.host,
+            "port": listener.port,
+            "certfile": str(file),
+            "certfile_expires_on": ends,
+        }
+        for listener in call.node.listeners
+        if listener.tls is not None
+        for file in (listener.tls.cert, listener.tls.ca)
+        if file and (ends := [end.isoformat() for end in _expiries(file) if end < deadline])
+    ]
+    return _failed("Certificates expiring", expired=expiring) if expiring else _OK

@@ -1,0 +1,203 @@
+"""The overview, and the node."""
+
+import os
+
+import psutil
+
+from ....routing.exchanges.types import TYPES
+from ... import identity, resources
+from ...definitions.entries import Row
+from ...identity import API_VERSION, PRODUCT, RUNTIME
+from ...statistics import BROKER, VHOST, kinds
+from ...statistics.sampler import HISTORY_MS
+from ..errors import not_found
+from ..figures import window, with_details
+from ..listing import Listing
+from ..routes import Call, Routes, Tag
+from .consumers import visible_connections
+
+routes = Routes()
+
+
+def _exchange_types() -> list[Row]:
+    return [{"name": name, "description": f"{name} exchange", "enabled": True} for name in TYPES]
+
+
+def _listeners(call: Call) -> list[Row]:
+    return [
+        {
+            "node": identity.node_name(call.broker.settings),
+            "protocol": listener.protocol,
+            "ip_address": listener.host,
+            "port": listener.port,
+            "socket_opts": [],
+            "tls": listener.tls is not None,
+        }
+        for listener in call.node.listeners
+    ]
+
+
+def _contexts(call: Call) -> list[Row]:
+    return [
+        {
+            "node": row["node"],
+            "description": "Prometheus" if "/" in row["protocol"] else "Management",
+            "path": "/",
+            "ip": row["ip_address"],
+            "port": str(row["port"]),
+            "ssl_opts": [],
+        }
+        for row in _listeners(call)
+        if row["protocol"].startswith("http")
+    ]
+
+
+def _object_totals(call: Call) -> Row:
+    vhosts, connections = call.vhosts, visible_connections(call)
+    return {
+        "queues": sum(len(vhost.queues) for vhost in vhosts),
+        "exchanges": sum(len(vhost.exchanges) for vhost in vhosts),
+        "consumers": sum(queue.consumers.count for queue in kinds.queues(vhosts)),
+        "connections": len(connections),
+        "channels": len(kinds.channels(connections)),
+    }
+
+
+@routes.add("GET", "overview", any_vhost=Tag.MONITORING)
+def show_overview(call: Call) -> object:
+    sampler, monitors = call.node.sampler, call.has(Tag.MONITORING)
+    whole = sampler.read(BROKER, [sampler.totals])
+    seen = whole if monitors else sampler.read(VHOST, call.vhosts)
+    retention = [600, HISTORY_MS // 1000]
+    overview = {
+        **PRODUCT,
+        **RUNTIME,
+        "management_version": API_VERSION,
+        "cluster_name": identity.cluster_name(call.broker),
+        "cluster_tags": {},
+        "node_tags": {},
+        "rates_mode": "basic",
+        "sample_retention_policies": dict.fromkeys(("global", "basic", "detailed"), retention),
+        "disable_stats": False,
+        "enable_queue_totals": False,
+        "is_op_policy_updating_enabled": True,
+        "default_queue_type": call.broker.settings.default_queue_type,
+        "exchange_types": _exchange_types(),
+        "message_stats": with_details(seen, VHOST.message_stats, window(call, "msg_rates")),
+        "queue_totals": with_details(seen, kinds.DEPTHS, window(call, "lengths")),
+        "churn_rates": with_details(whole, kinds.CHURN, window(call, "node_stats")),
+        "object_totals": _object_totals(call),
+        "statistics_db_event_queue": 0,
+    }
+    if monitors:
+        overview["node"] = identity.node_name(call.broker.settings)
+        overview |= {"listeners": _listeners(call), "contexts": _contexts(call)}
+    return overview
+
+
+def node_resources(call: Call) -> Row:
+    """Within a turn."""
+    broker, alarms = call.broker, call.broker.alarms
+    alarms.check()
+    return {
+        "uptime": broker.scheduler.now_ms - broker.started_ms,
+        "mem_used": alarms.measure_memory(),
+        "mem_limit": alarms.memory_limit,
+        "mem_alarm": alarms.memory,
+        "disk_free": alarms.measure_disk_free(),
+        "disk_free_limit": alarms.disk_free_limit,
+        "disk_free_alarm": is_low_on_disk(call),
+        "fd_used": psutil.Process().num_fds(),
+        "fd_total": resources.open_file_limit(),
+    }
+
+
+def is_low_on_disk(call: Call) -> bool:
+    """A quota can refuse writes while the disk looks roomy."""
+    return call.broker.alarms.disk or any(log.failure() for log in call.broker.committers)
+
+
+def _node(call: Call) -> Row:
+    broker, sampler = call.broker, call.node.sampler
+    return {
+        "name": identity.node_name(broker.settings),
+        "type": "disc",
+        "running": True,
+        "being_drained": broker.stopping,
+        "os_pid": str(os.getpid()),
+        "processors": os.cpu_count(),
+        "rabbitmq_version": API_VERSION,
+        **RUNTIME,
+        **node_resources(call),
+        "mem_calculation_strategy": "rss",
+        "sockets_used": len(broker.connections),
+        "sockets_total": min(broker.settings.max_connections, resources.open_file_limit()),
+        # Erlang's processes: there are none, but tools divide by the total.
+        "proc_used": 0,
+        "proc_total": 1_048_576,
+        "run_queue": 0,
+        "rates_mode": "basic",
+        "db_dir": str(broker.settings.data_dir),
+        "exchange_types": _exchange_types(),
+        "auth_mechanisms": [
+            {"name": name, "description": f"SASL {name}", "enabled": True}
+            for name in broker.settings.auth_mechanisms
+        ],
+        "contexts": _contexts(call),
+        "enabled_plugins": [
+            "rabbitmq_consistent_hash_exchange",
+            "rabbitmq_management",
+            "rabbitmq_prometheus",
+        ],
+        **{key: [] for key in ("applications", "cluster_links", "partitions")},
+        **{key: [] for key in ("config_files", "log_files")},
+        **with_details(
+            sampler.read(BROKER, [sampler.totals]), kinds.CHURN, window(call, "node_stats")
+        ),
+    }
+
+
+def check_node_name(call: Call) -> None:
+    if call.path("node") != identity.node_name(call.broker.settings):
+        raise not_found()
+
+
+@routes.add("GET", "nodes", tag=Tag.MONITORING)
+def list_nodes(call: Call) -> object:
+    return Listing([_node(call)])
+
+
+@routes.add("GET", "nodes/{node}", tag=Tag.MONITORING)
+def show_node(call: Call) -> object:
+    check_node_name(call)
+    return _node(call)
+
+
+@routes.add("GET", "nodes/{node}/memory", tag=Tag.MONITORING)
+def show_memory_breakdown(call: Call) -> object:
+    """What RabbitMQ answers when it has none to give."""
+    check_node_name(call)
+    return {"memory": "not_available"}
+
+
+@routes.add("DELETE", "reset", "reset/{node}", tag=Tag.ADMINISTRATOR)
+def forget_history(call: Call) -> None:
+    if "node" in call.request.match_info:
+        check_node_name(call)
+    call.node.sampler.start_over()
+
+
+@routes.add("POST", "rebalance/queues", tag=Tag.ADMINISTRATOR)
+def rebalance(call: Call) -> None:
+    """No queue has replicas, so none is ever out of balance."""
+
+
+@routes.add("GET", "version", tag=Tag.NONE)
+def show_version(call: Call) -> object:
+    return API_VERSION
+
+
+@routes.add("GET", "extensions", "feature-flags", "deprecated-features", "deprecated-features/used")
+def list_nothing(call: Call) -> object:
+    """Leveret has none of these, and tools ask."""
+    return []

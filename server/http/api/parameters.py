@@ -1,0 +1,116 @@
+"""Limits of virtual hosts, and parameters: RabbitMQ's other way to those and operator policies."""
+
+from collections.abc import Mapping
+
+from ....routing import configuration
+from ... import identity
+from ...definitions import entries
+from ...definitions.entries import VHOST_LIMITS, Row
+from ...documents import Document, check_name
+from ...global_parameters import GlobalParameters
+from ..errors import bad_request
+from ..listing import Listing
+from ..routes import Call, Routes, Tag, created, found
+from .policies import put_policy
+
+routes = Routes()
+
+_PARAMETER = "parameters/{component}/{vhost}/{name}"
+
+
+@routes.add("GET", "vhost-limits", "vhost-limits/{vhost}", any_vhost=Tag.MONITORING)
+def list_limits(call: Call) -> object:
+    return Listing(
+        {"vhost": each.name, "value": each.limits} for each in call.vhosts if each.limits
+    )
+
+
+def changed_limits(call: Call, limits: Mapping[str, int], names: tuple[str, ...]) -> dict[str, int]:
+    """With the path's limit set by a PUT, or cleared by a DELETE."""
+    changed = {name: value for name, value in limits.items() if name != call.path("name")}
+    if call.request.method == "PUT":
+        changed[call.path("name")] = call.body.integer("value")
+    return entries.read_limits(changed, names)
+
+
+@routes.add("PUT", "vhost-limits/{vhost}/{name}", tag=Tag.ADMINISTRATOR)
+@routes.add("DELETE", "vhost-limits/{vhost}/{name}", tag=Tag.ADMINISTRATOR)
+def change_limit(call: Call) -> None:
+    configuration.set_limits(call.vhost, changed_limits(call, call.vhost.limits, VHOST_LIMITS))
+
+
+def _parameters(call: Call) -> list[Row]:
+    parts = call.request.match_info
+    rows = [row for vhost in call.vhosts for row in entries.show_parameters(vhost)]
+    return [row for row in rows if all(row[key] == value for key, value in parts.items())]
+
+
+@routes.add(
+    "GET",
+    *("parameters", "parameters/{component}", "parameters/{component}/{vhost}"),
+    tag=Tag.POLICYMAKER,
+)
+def list_parameters(call: Call) -> object:
+    return Listing(_parameters(call))
+
+
+@routes.add("GET", _PARAMETER, tag=Tag.POLICYMAKER)
+def show_parameter(call: Call) -> Row:
+    return found(next(iter(_parameters(call)), None))
+
+
+# RabbitMQ lets a policymaker in here, and so past the very limits that an operator has set.
+@routes.add("PUT", _PARAMETER, tag=Tag.ADMINISTRATOR)
+def put_parameter(call: Call) -> object:
+    component, vhost = call.path("component"), call.vhost
+    if component in ("policy", "operator_policy"):
+        return put_policy(call, Document(call.body.table("value")), component != "policy")
+    if component != "vhost-limits":
+        raise bad_request(f"Validation failed\n\ncomponent {component} not found\n")
+    is_new = not vhost.limits
+    configuration.set_limits(vhost, entries.read_limits(call.body.table("value"), VHOST_LIMITS))
+    return created(is_new)
+
+
+@routes.add("DELETE", _PARAMETER, tag=Tag.ADMINISTRATOR)
+def delete_parameter(call: Call) -> None:
+    if found(next(iter(_parameters(call)), None))["component"] == "vhost-limits":
+        configuration.set_limits(call.vhost, {})
+    else:
+        configuration.delete_policy(call.vhost, call.path("name"), operator=True)
+
+
+@routes.add("GET", "global-parameters", tag=Tag.POLICYMAKER)
+def list_global_parameters(call: Call) -> object:
+    return Listing(GlobalParameters(call.broker.log).rows())
+
+
+@routes.add("GET", "global-parameters/{name}", tag=Tag.POLICYMAKER)
+def show_global_parameter(call: Call) -> object:
+    name = call.path("name")
+    return {"name": name, "value": found(GlobalParameters(call.broker.log).get(name))}
+
+
+@routes.add("PUT", "global-parameters/{name}", tag=Tag.POLICYMAKER)
+def put_global_parameter(call: Call) -> object:
+    parameters, name = GlobalParameters(call.broker.log), check_name("name", call.path("name"))
+    is_new = parameters.get(name) is None
+    parameters.put(name, call.body.value("value"))
+    return created(is_new)
+
+
+@routes.add("DELETE", "global-parameters/{name}", tag=Tag.POLICYMAKER)
+def delete_global_parameter(call: Call) -> None:
+    parameters = GlobalParameters(call.broker.log)
+    found(parameters.get(call.path("name")))
+    parameters.delete(call.path("name"))
+
+
+@routes.add("GET", "cluster-name")
+def show_cluster_name(call: Call) -> object:
+    return {"name": identity.cluster_name(call.broker)}
+
+
+@routes.add("PUT", "cluster-name", tag=Tag.ADMINISTRATOR)
+def put_cluster_name(call: Call) -> None:
+    GlobalParameters(call.broker.log).put("cluster_name", call.body.name("name"))

@@ -1,0 +1,146 @@
+"""Queues."""
+
+from collections.abc import Callable
+
+from ....routing import topology
+from ....routing.options import UNLIMITED
+from ....routing.queue import Queue
+from ... import identity
+from ...definitions import entries
+from ...documents import check_name, jsonable
+from ...statistics import QUEUE
+from ...statistics.kinds import oldest_age_ms
+from ..errors import bad_request
+from ..figures import Figures
+from ..listing import ABSENT, Fields, Listing, describe
+from ..routes import Call, Routes, created
+from .consumers import consumer_fields
+
+routes = Routes()
+
+_QUEUE = "queues/{vhost}/{queue}"
+
+
+def _policy(operator: bool, missing: object) -> Callable[[Queue], object]:
+    def name(queue: Queue) -> object:
+        policy = queue.vhost.policies.matching(queue.type, queue.name, operator)
+        return missing if policy is None else policy.name
+
+    return name
+
+
+def _delivery_limit(queue: Queue) -> object:
+    if queue.options.delivery_limit != UNLIMITED:
+        return queue.options.delivery_limit
+    return "unlimited" if queue.quorum else ABSENT
+
+
+def _capacity(queue: Queue) -> float:
+    """RabbitMQ averages over time whether a consumer could take a message. This is for now."""
+    return float(queue.consumers.count > 0 and queue.lanes.count == 0)
+
+
+def _effective_arguments(queue: Queue) -> object:
+    sources = queue.vhost.policies.sources(queue.type, queue.name, queue.spec.arguments)
+    effective = {}
+    for name, value in jsonable(queue.options.arguments).items():
+        effective[name] = {"value": value, "source": "argument"}
+        if policy := sources.get(name):
+            source = "operator_policy" if policy.operator else "policy"
+            effective[name] |= {"source": source, "policy": policy.name}
+    return effective
+
+
+def _sole_consumer(queue: Queue, exclusive: bool) -> str | None:
+    for consumer in queue.consumers.every:
+        if consumer.exclusive if exclusive else queue.options.single_active and consumer.active:
+            return consumer.tag
+    return None
+
+
+def queue_fields(call: Call, detailed: bool = False) -> Fields[Queue]:
+    node, figures = identity.node_name(call.broker.settings), Figures(call, QUEUE)
+    no_policy = None if detailed else ABSENT
+    fields: dict[str, Callable[[Queue], object]] = {
+        "name": lambda queue: queue.name,
+        "vhost": lambda queue: queue.vhost.name,
+        "type": lambda queue: queue.type,
+        "durable": lambda queue: queue.spec.durable,
+        "auto_delete": lambda queue: queue.spec.auto_delete,
+        "exclusive": lambda queue: queue.spec.exclusive,
+        "internal": lambda queue: False,
+        "arguments": entries.show_queue_arguments,
+        "node": lambda queue: node,
+        "state": lambda queue: "running",
+        "policy": _policy(False, no_policy),
+        "operator_policy": _policy(True, no_policy),
+        "effective_policy_definition": lambda q: q.vhost.policies.definition(q.type, q.name),
+        "delivery_limit": _delivery_limit,
+        "leader": lambda queue: node if queue.quorum else ABSENT,
+        "members": lambda queue: [node] if queue.quorum else ABSENT,
+        "online": lambda queue: [node] if queue.quorum else ABSENT,
+        **figures.depths(),
+        **figures.message_stats(),
+    }
+    if not call.flag("disable_stats"):
+        fields |= {
+            "consumers": lambda queue: queue.consumers.count,
+            "consumer_capacity": _capacity,
+            "consumer_utilisation": _capacity,
+            "message_bytes": lambda queue: queue.lanes.body_bytes + queue.unacked_bytes,
+            "message_bytes_ready": lambda queue: queue.lanes.body_bytes,
+            "message_bytes_unacknowledged": lambda queue: queue.unacked_bytes,
+            "messages_delayed": lambda queue: len(queue.waiting),
+            "oldest_message_age_ms": oldest_age_ms,
+        }
+    if detailed:
+        fields |= {
+            "exclusive_consumer_tag": lambda queue: _sole_consumer(queue, exclusive=True),
+            "single_active_consumer_tag": lambda queue: _sole_consumer(queue, exclusive=False),
+            "effective_arguments": _effective_arguments,
+        }
+    return fields
+
+
+@routes.add("GET", "queues", "queues/detailed", "queues/{vhost}")
+def list_queues(call: Call) -> object:
+    detailed = "vhost" not in call.request.match_info and "detailed" in call.request.path
+    queues = [queue for vhost in call.vhosts for queue in vhost.queues.values()]
+    return Listing(queues, queue_fields(call, detailed), paged=True)
+
+
+@routes.add("GET", _QUEUE)
+def show_queue(call: Call) -> object:
+    row = describe(call.queue, queue_fields(call, detailed=True))
+    if not call.flag("disable_stats"):
+        fields = consumer_fields(call)
+        consumers = [describe(each, fields) for each in call.queue.consumers.every]
+        row |= {"consumer_details": consumers, "incoming": [], "deliveries": []}
+    return row
+
+
+@routes.add("PUT", _QUEUE)
+def declare_queue(call: Call) -> object:
+    name = check_name("queue", topology.strip_line_breaks(call.path("queue")))
+    if not name:
+        raise bad_request("a queue needs a name")
+    vhost, spec = call.vhost, entries.read_queue(name, call.body, durable=False)
+    call.access.check("configure", "queue", name)
+    if isinstance(exchange := spec.arguments.get("x-dead-letter-exchange"), str):
+        call.access.check("read", "queue", name)
+        call.access.check("write", "exchange", exchange)
+    is_new = name not in vhost.queues
+    topology.declare_queue(vhost, spec)
+    return created(is_new)
+
+
+@routes.add("DELETE", _QUEUE)
+def delete_queue(call: Call) -> None:
+    call.access.check("configure", "queue", call.queue.name)
+    topology.delete_queue(call.queue, call.flag("if-unused"), call.flag("if-empty"))
+
+
+@routes.add("DELETE", _QUEUE + "/contents")
+def purge_queue(call: Call) -> None:
+    call.access.check("read", "queue", call.queue.name)
+    call.queue.purge()

@@ -1,0 +1,87 @@
+"""Users, and who the caller is."""
+
+from dataclasses import replace
+
+from ...access import User
+from ...access.passwords import hash_password
+from ...definitions import entries
+from ..errors import bad_request
+from ..listing import Listing
+from ..routes import Call, Routes, Tag, created, found
+from .parameters import changed_limits
+
+routes = Routes()
+
+
+def named_user(call: Call) -> User:
+    return found(call.broker.users.get(call.path("user")))
+
+
+@routes.add("GET", "whoami")
+def whoami(call: Call) -> object:
+    return {"name": call.user.name, "tags": list(call.user.tags), "is_internal_user": True}
+
+
+@routes.add("GET", "users", tag=Tag.ADMINISTRATOR)
+def list_users(call: Call) -> object:
+    return Listing(map(entries.show_user, call.broker.users), paged=True)
+
+
+@routes.add("GET", "users/without-permissions", tag=Tag.ADMINISTRATOR)
+def list_users_without_permissions(call: Call) -> object:
+    granted = {user for user, _ in call.broker.users.permissions}
+    users = [user for user in call.broker.users if user.name not in granted]
+    return Listing(map(entries.show_user, users), paged=True)
+
+
+@routes.add("GET", "users/{user}", tag=Tag.ADMINISTRATOR)
+def show_user(call: Call) -> object:
+    return entries.show_user(named_user(call))
+
+
+@routes.add("PUT", "users/{user}", tag=Tag.ADMINISTRATOR)
+def put_user(call: Call) -> object:
+    if "tags" not in call.body and "administrator" not in call.body:
+        raise bad_request("tags_not_present")
+    users, algorithm = call.broker.users, call.broker.settings.password_hashing
+    return created(users.put(entries.read_user(users, call.path("user"), call.body, algorithm)))
+
+
+@routes.add("DELETE", "users/{user}", tag=Tag.ADMINISTRATOR)
+def delete_user(call: Call) -> None:
+    call.broker.users.delete(named_user(call).name)
+
+
+@routes.add("POST", "users/bulk-delete", tag=Tag.ADMINISTRATOR)
+def delete_users(call: Call) -> None:
+    names = call.body.value("users")
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise bad_request("'users' should be a list of strings")
+    for name in names:
+        call.broker.users.delete(name)
+
+
+@routes.add("GET", "user-limits", "user-limits/{user}")
+def list_user_limits(call: Call) -> object:
+    users = [named_user(call)] if "user" in call.request.match_info else list(call.broker.users)
+    return Listing(
+        {"user": user.name, "value": dict(user.limits)}
+        for user in users
+        if user.limits and (call.has(Tag.MONITORING) or user.name == call.user.name)
+    )
+
+
+@routes.add("PUT", "user-limits/{user}/{name}", tag=Tag.ADMINISTRATOR)
+@routes.add("DELETE", "user-limits/{user}/{name}", tag=Tag.ADMINISTRATOR)
+def change_user_limit(call: Call) -> None:
+    user = call.broker.users.get(call.path("user"))
+    if user is None:
+        raise bad_request("no_such_user")
+    limits = changed_limits(call, user.limits, entries.USER_LIMITS)
+    call.broker.users.put(replace(user, limits=limits))
+
+
+@routes.add("GET", "auth/hash_password/{password}", tag=Tag.ADMINISTRATOR)
+def hash_a_password(call: Call) -> object:
+    algorithm = call.broker.settings.password_hashing
+    return {"ok": hash_password(call.path("password").encode(), algorithm)}

@@ -1,0 +1,80 @@
+"""Virtual hosts."""
+
+from ....routing import configuration
+from ....routing.vhost import VirtualHost
+from ... import identity
+from ...access import Permission
+from ...definitions import entries
+from ...statistics import VHOST
+from ..errors import Refusal
+from ..figures import Figures
+from ..listing import Fields, Listing, describe
+from ..routes import Call, Routes, Tag, created
+from .overview import check_node_name
+
+routes = Routes()
+
+_PROTECTED = "protected_from_deletion"
+
+
+def _fields(call: Call) -> Fields[VirtualHost]:
+    figures, state = Figures(call, VHOST), {identity.node_name(call.broker.settings): "running"}
+    return {
+        "name": lambda vhost: vhost.name,
+        "description": lambda vhost: vhost.metadata.get("description", ""),
+        "tags": lambda vhost: vhost.metadata.get("tags", []),
+        "default_queue_type": lambda vhost: vhost.default_queue_type,
+        _PROTECTED: lambda vhost: vhost.metadata.get(_PROTECTED, False),
+        "metadata": entries.show_metadata,
+        "tracing": lambda vhost: False,
+        "cluster_state": lambda vhost: state,
+        **figures.depths(),
+        **figures.message_stats(),
+    }
+
+
+@routes.add("GET", "vhosts", any_vhost=Tag.MONITORING)
+def list_vhosts(call: Call) -> object:
+    return Listing(call.vhosts, _fields(call), paged=True)
+
+
+@routes.add("GET", "vhosts/{vhost}", tag=Tag.ADMINISTRATOR)
+def show_vhost(call: Call) -> object:
+    return describe(call.vhost, _fields(call))
+
+
+@routes.add("PUT", "vhosts/{name}", tag=Tag.ADMINISTRATOR)
+def put_vhost(call: Call) -> object:
+    broker, name = call.broker, entries.check_vhost_name(call.path("name"))
+    metadata = entries.read_metadata(call.body)
+    is_new = name not in broker.vhosts
+    if is_new:
+        broker.add_vhost(name)
+        broker.users.set_permission(call.user.name, name, Permission(".*", ".*", ".*"))
+    vhost = broker.vhosts[name]
+    protection = {key: value for key, value in vhost.metadata.items() if key == _PROTECTED}
+    configuration.set_metadata(vhost, protection | metadata)
+    return created(is_new)
+
+
+@routes.add("DELETE", "vhosts/{vhost}", tag=Tag.ADMINISTRATOR)
+def delete_vhost(call: Call) -> None:
+    name = call.vhost.name
+    if call.vhost.metadata.get(_PROTECTED):
+        reason = f"Refusing to delete virtual host '{name}' because it is protected from deletion"
+        raise Refusal(412, "precondition_failed", reason)
+    call.node.sampler.totals.retire(call.vhost)
+    call.broker.delete_vhost(name)
+
+
+@routes.add("POST", "vhosts/{vhost}/deletion/protection", tag=Tag.ADMINISTRATOR)
+@routes.add("DELETE", "vhosts/{vhost}/deletion/protection", tag=Tag.ADMINISTRATOR)
+def protect_vhost(call: Call) -> None:
+    protected = call.request.method == "POST"
+    configuration.set_metadata(call.vhost, call.vhost.metadata | {_PROTECTED: protected})
+
+
+@routes.add("POST", "vhosts/{vhost}/start/{node}", tag=Tag.ADMINISTRATOR)
+def start_vhost(call: Call) -> None:
+    """Every one that exists is running."""
+    check_node_name(call)

@@ -1,0 +1,156 @@
+"""The aiohttp applications: every route behind its rule, and every error as JSON."""
+
+import inspect
+import logging
+import re
+from functools import partial
+from importlib import import_module
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from ...protocol.errors import AMQPError
+from ..access import User
+from ..documents import BadInput
+from . import errors, login
+from .listing import Listing, json_response, with_columns
+from .routes import Call, Node, Route, Tag
+
+log = logging.getLogger(__name__)
+
+# Each has `routes`. One may also have `setup(app)`, to add middleware, an authenticator or files.
+MODULES = [
+    ".api.overview",
+    ".api.health",
+    ".api.vhosts",
+    ".api.users",
+    ".api.permissions",
+    ".api.policies",
+    ".api.parameters",
+    ".api.exchanges",
+    ".api.queues",
+    ".api.bindings",
+    ".api.messages",
+    ".api.connections",
+    ".api.consumers",
+    ".api.definitions",
+    ".metrics",
+]
+
+NODE = web.AppKey("node", Node)
+_NOBODY = User("")
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def all_routes() -> list[Route]:
+    return [route for name in MODULES for route in import_module(name, __package__).routes]
+
+
+def management_app(node: Node) -> web.Application:
+    app = _app(node, all_routes())
+    for name in MODULES:
+        if setup := getattr(import_module(name, __package__), "setup", None):
+            setup(app)
+    return app
+
+
+def metrics_app(node: Node) -> web.Application:
+    from .metrics import routes
+
+    return _app(node, [route._replace(tag=Tag.NONE) for route in routes])
+
+
+def _app(node: Node, routes: list[Route]) -> web.Application:
+    limit = node.broker.settings.http_max_body_size
+    app = web.Application(middlewares=[_errors_as_json], client_max_size=limit)
+    app[NODE] = node
+    app[login.AUTHENTICATORS] = []
+    app.on_response_prepare.append(_add_headers)
+    for route in routes:
+        path = route.path if route.path.startswith("/") else f"/api/{route.path}"
+        # aiohttp's own pattern has no room for braces, or for the default exchange's empty name.
+        path = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", path)
+        path = re.sub(r"\{(exchange|source):\[\^/\]\+\}/", r"{\1:[^/]*}/", path)
+        for spelling in dict.fromkeys([path, path.rstrip("/") + "/"]):
+            for method in ("GET", "HEAD") if route.method == "GET" else (route.method,):
+                app.router.add_route(method, spelling, partial(_serve, node, route))
+    return app
+
+
+async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers["Server"] = "Leveret"
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+
+
+def _authorised(node: Node, route: Route, name: str) -> User:
+    if route.tag is Tag.NONE:
+        return _NOBODY
+    user = node.broker.users.get(name)
+    if user is None:
+        raise login.refused()
+    for tag in (Tag.MANAGEMENT, route.tag):
+        if not tag.held_by(user):
+            raise errors.not_authorised(tag.value[1])
+    return user
+
+
+async def _serve(node: Node, route: Route, request: web.Request) -> web.StreamResponse:
+    broker = node.broker
+    login.refuse_forgery(request)
+    name = "" if route.tag is Tag.NONE else await login.identify(broker, request)
+    call = Call(request, node, _authorised(node, route, name), route)
+    if route.method != "GET":
+        await call.read()
+        call.user = _authorised(node, route, name)  # It may have changed meanwhile.
+    with broker.turns:
+        if "vhost" in request.match_info:
+            _ = call.vhost
+        answer = route.handler(call)
+    if inspect.isawaitable(answer):
+        answer = await answer
+    if route.method != "GET":
+        await broker.synced()
+    if isinstance(answer, Listing):
+        return await answer.respond(request)
+    if isinstance(answer, web.StreamResponse):
+        return answer
+    if answer is None:
+        return web.Response(status=204)
+    return json_response(with_columns(request, answer))
+
+
+@web.middleware
+async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except errors.Refusal as error:
+        refusal = error
+    except AMQPError as error:
+        refusal = errors.from_amqp(error)
+    except BadInput as error:
+        refusal = errors.bad_request(str(error))
+    except web.HTTPNotFound:
+        refusal = errors.not_found()
+    except web.HTTPRequestEntityTooLarge:
+        limit = f"{request.client_max_size} bytes (see --http-max-body-size)"
+        refusal = errors.bad_request(f"Exceeded HTTP request body size limit of {limit}")
+    except web.HTTPClientError as error:
+        headers = {name: error.headers[name] for name in ["Allow"] if name in error.headers}
+        code = error.reason.lower().replace(" ", "_")
+        refusal = errors.Refusal(error.status, code, error.reason, headers)
+    except web.RequestPayloadError:
+        refusal = errors.bad_request("The request's body is malformed")
+    except TimeoutError:
+        refusal = errors.Refusal(408, "request_timeout", "The request's body didn't arrive in time")
+    except ConnectionError:
+        return web.Response(status=400)  # Nobody is there to read it.
+    except OSError as error:
+        log.warning("can't answer a request: %s", error)
+        refusal = errors.Refusal(503, "service_unavailable", error.strerror or str(error))
+    body = {"error": refusal.error, "reason": refusal.reason}
+    return json_response(body, refusal.status, refusal.headers)

@@ -1,0 +1,37 @@
+"""Refusals, in the shape of RabbitMQ's: `{"error": ..., "reason": ...}`."""
+
+from ...protocol.errors import AccessRefused, AMQPError, NotFound
+
+
+class Refusal(Exception):
+    def __init__(
+        self, status: int, error: str, reason: str, headers: dict[str, str] | None = None
+    ) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.error = error
+        self.reason = reason
+        self.headers = headers
+
+
+def bad_request(reason: str) -> Refusal:
+    return Refusal(400, "bad_request", reason)
+
+
+def not_authorised(reason: str) -> Refusal:
+    return Refusal(401, "not_authorised", reason)
+
+
+def not_found(reason: str | None = None) -> Refusal:
+    """With no reason it is the path's own object that is missing; with one, something it needs."""
+    if reason is None:
+        return Refusal(404, "Object Not Found", "Not Found")
+    return Refusal(404, "not_found", reason)
+
+
+def from_amqp(error: AMQPError) -> Refusal:
+    if isinstance(error, NotFound):
+        return not_found(str(error))
+    if isinstance(error, AccessRefused):
+        return not_authorised("Access refused.")
+    return bad_request(str(error))

@@ -1,0 +1,62 @@
+"""Who sent a request."""
+
+import asyncio
+import base64
+import logging
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from ...protocol.tables import to_text
+from ..broker import Broker
+from .errors import Refusal
+
+log = logging.getLogger(__name__)
+
+# Other ways in than a password. Each gives a user's name, or None if the request isn't its kind.
+AUTHENTICATORS = web.AppKey("authenticators", list[Callable[[web.Request], Awaitable[str | None]]])
+
+CHALLENGE = {"WWW-Authenticate": 'Basic realm="Leveret"'}
+
+
+def refused() -> Refusal:
+    return Refusal(401, "not_authorized", "Not_Authorized")
+
+
+async def check_password(broker: Broker, request: web.Request, name: str, password: bytes) -> str:
+    """Returns the name, after any delay that earlier failures have earned."""
+    address = request.remote or ""
+    login = broker.logins.password(name, password, address, broker.runtime.now_ms())
+    if login.user is None:
+        log.warning("HTTP login from %s refused: %s", address, login.reason)
+    if login.delay_ms:
+        await asyncio.sleep(login.delay_ms / 1000)
+    if login.user is None:
+        raise refused()
+    return login.user.name
+
+
+async def identify(broker: Broker, request: web.Request) -> str:
+    for authenticate in request.app[AUTHENTICATORS]:
+        if (name := await authenticate(request)) is not None:
+            return name
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "basic":
+        raise Refusal(401, "not_authorized", "Not_Authorized", CHALLENGE)
+    try:
+        user, _, password = base64.b64decode(token).partition(b":")
+    except ValueError:
+        raise refused() from None
+    return await check_password(broker, request, to_text(user), password)
+
+
+def refuse_forgery(request: web.Request) -> None:
+    """A browser adds a remembered password even to a form that another site's page submits."""
+    foreign = request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site")
+    # Over plain HTTP, browsers send only Origin. A proxy may have changed Host, so that counts
+    # against just the requests that a form can make.
+    origin = request.headers.get("Origin", f"//{request.host}").partition("//")[2]
+    if "Sec-Fetch-Site" not in request.headers and origin != request.host:
+        foreign = request.method == "POST" and request.content_type != "application/json"
+    if foreign and request.method not in ("GET", "HEAD"):
+        raise Refusal(403, "forbidden", "The request came from another site's page")

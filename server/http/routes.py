@@ -1,0 +1,162 @@
+"""How a module declares routes, and what their handlers are given."""
+
+import asyncio
+import enum
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from aiohttp import web
+
+from ...routing.exchanges.base import Exchange
+from ...routing.queue import Queue
+from ...routing.vhost import VirtualHost
+from ..access import Access, User
+from ..broker import Broker
+from ..documents import Document, check_name, parse_json
+from ..listeners import Listener
+from ..statistics import Sampler
+from .errors import bad_request, not_authorised, not_found
+
+T = TypeVar("T")
+
+DEFAULT_EXCHANGE = "amq.default"
+BODY_TIMEOUT_S = 120
+
+
+class Tag(enum.Enum):
+    """Who may use a route: the tags that will do, and what the others are told."""
+
+    NONE = (), ""
+    MANAGEMENT = ("management", "policymaker", "monitoring", "administrator"), "Not management user"
+    POLICYMAKER = ("policymaker", "administrator"), "User not authorised to access object"
+    MONITORING = ("monitoring", "administrator"), "Not monitor user"
+    ADMINISTRATOR = ("administrator",), "Not administrator user"
+
+    def held_by(self, user: User) -> bool:
+        return any(tag in user.tags for tag in self.value[0])
+
+
+@dataclass(frozen=True)
+class Node:
+    """What is served."""
+
+    broker: Broker
+    listeners: list[Listener]
+    sampler: Sampler
+
+
+class Call:
+    """One request, whose sender has passed the route's rule."""
+
+    def __init__(self, request: web.Request, node: Node, user: User, route: "Route") -> None:
+        self.request = request
+        self.node = node
+        self.broker = node.broker
+        self.user = user
+        self.content = b""
+        self._route = route
+
+    def path(self, name: str) -> str:
+        return self.request.match_info[name]
+
+    def flag(self, name: str) -> bool:
+        """From the query."""
+        return self.request.query.get(name, "").lower() == "true"
+
+    async def read(self) -> None:
+        async with asyncio.timeout(BODY_TIMEOUT_S):
+            self.content = await self.request.read()
+
+    @cached_property
+    def body(self) -> Document:
+        try:
+            return Document(parse_json(self.content.strip() or b"{}"))
+        except ValueError:
+            raise bad_request("not_json") from None
+
+    def has(self, tag: Tag) -> bool:
+        return tag.held_by(self.user)
+
+    def sees(self, vhost: str) -> bool:
+        return (
+            self.has(self._route.any_vhost)
+            or self.broker.users.access(self.user.name, vhost) is not None
+        )
+
+    @property
+    def vhost(self) -> VirtualHost:
+        """The one in the path."""
+        vhost = self.broker.vhosts.get(self.path("vhost"))
+        if vhost is None:
+            raise not_found("vhost_not_found" if self.request.method in ("PUT", "POST") else None)
+        if not self.sees(vhost.name):
+            raise not_authorised("User not authorised to access virtual host")
+        return vhost
+
+    @property
+    def vhosts(self) -> list[VirtualHost]:
+        """The one in the path, or else all that the user may see."""
+        if "vhost" in self.request.match_info:
+            return [self.vhost]
+        return [vhost for name, vhost in sorted(self.broker.vhosts.items()) if self.sees(name)]
+
+    @property
+    def access(self) -> Access:
+        """The user's permissions in the path's virtual host. No tag stands in for them."""
+        access = self.broker.users.access(self.user.name, self.vhost.name)
+        if access is None:
+            raise not_authorised("Access refused.")
+        return access
+
+    @property
+    def queue(self) -> Queue:
+        return found(self.vhost.queues.get(self.path("queue")))
+
+    def exchange_name(self, part: str = "exchange") -> str:
+        name = check_name("exchange", self.path(part))
+        return "" if name == DEFAULT_EXCHANGE else name
+
+    @property
+    def exchange(self) -> Exchange:
+        return found(self.vhost.exchanges.get(self.exchange_name()))
+
+
+def found(value: T | None, reason: str | None = None) -> T:
+    if value is None:
+        raise not_found(reason)
+    return value
+
+
+def created(is_new: bool) -> web.Response:
+    return web.Response(status=201 if is_new else 204)
+
+
+# It answers with a response, a Listing, a value for JSON, or None for 204, or awaits one of those.
+Handler = Callable[[Call], object | Awaitable[object]]
+
+
+class Route(NamedTuple):
+    method: str
+    path: str  # Under /api/, unless it starts with a slash.
+    tag: Tag
+    any_vhost: Tag  # Who needs no permission in a virtual host to use the route there.
+    handler: Handler
+
+
+class Routes(list[Route]):
+    def add(
+        self,
+        method: str,
+        *paths: str,
+        tag: Tag = Tag.MANAGEMENT,
+        any_vhost: Tag = Tag.ADMINISTRATOR,
+    ) -> Callable[[Handler], Handler]:
+        """A path with `{vhost}` is refused to those who may not see that virtual host."""
+
+        def register(handler: Handler) -> Handler:
+            self.extend(Route(method, path, tag, any_vhost, handler) for path in paths)
+            return handler
+
+        return register

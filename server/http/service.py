@@ -1,0 +1,65 @@
+"""Starts the HTTP side at its first connection, so that a broker nobody asks never loads it."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING
+
+from ..broker import Broker
+from ..listeners import Listener, ProtocolFactory
+from ..statistics import Sampler
+
+if TYPE_CHECKING:
+    from aiohttp import web
+
+IDLE_TIMEOUT_S = 75  # Longer than the 60 s for which proxies usually keep a connection.
+SHUTDOWN_TIMEOUT_S = 0.4
+
+log = logging.getLogger(__name__)
+
+
+def _without_client_faults(record: logging.LogRecord) -> bool:
+    """aiohttp logs a malformed request with a traceback that may quote its password."""
+    error = record.exc_info[1] if record.exc_info else None
+    return error is None or not type(error).__module__.startswith("aiohttp")
+
+
+log.addFilter(_without_client_faults)
+
+
+class HttpService:
+    def __init__(self, broker: Broker, listeners: list[Listener]) -> None:
+        self._broker = broker
+        self._listeners = listeners
+        self._sampler = Sampler(broker)
+        self._runners: dict[bool, web.AppRunner] = {}
+        self._starting = asyncio.Lock()
+
+    async def protocol_factory(self, metrics_only: bool) -> ProtocolFactory:
+        async with self._starting:
+            if metrics_only not in self._runners:
+                # In a thread, so that messages keep moving while aiohttp loads.
+                runner = await asyncio.to_thread(self._load, metrics_only)
+                await runner.setup()
+                self._runners[metrics_only] = runner
+        server = self._runners[metrics_only].server
+        assert server is not None
+        return server
+
+    def _load(self, metrics_only: bool) -> "web.AppRunner":
+        from aiohttp import web
+
+        from .app import management_app, metrics_app
+        from .routes import Node
+
+        node = Node(self._broker, self._listeners, self._sampler)
+        return web.AppRunner(
+            metrics_app(node) if metrics_only else management_app(node),
+            access_log=None,
+            logger=log,
+            keepalive_timeout=IDLE_TIMEOUT_S,
+            shutdown_timeout=SHUTDOWN_TIMEOUT_S,
+        )
+
+    async def close(self) -> None:
+        self._sampler.stop()
+        await asyncio.gather(*(runner.cleanup() for runner in self._runners.values()))
