@@ -8,6 +8,7 @@ from typing import cast
 
 from ..storage.errors import StorageError
 from .broker import Broker
+from .http import HttpService
 from .listeners import Acceptor, Listener, ProtocolFactory, bind_all
 from .runtime import LoopRuntime, Runtime
 from .settings import Settings, SettingsError
@@ -26,6 +27,7 @@ class Server:
     """`start`, then `stop`, once each; or use it with `async with`."""
 
     broker: Broker
+    http: HttpService
 
     def __init__(self, settings: Settings, runtime: Runtime | None = None) -> None:
         self.settings = settings
@@ -53,17 +55,32 @@ class Server:
         except (StorageError, OSError) as error:
             raise self._storage_failure(error) from error
         try:
+            await self._load_definitions()
             self.listeners = bind_all(settings)
         except BaseException as error:
             self.broker.close()
             if isinstance(error, SettingsError):
                 raise ServerError(str(error)) from error
             raise
+        self.http = HttpService(self.broker, self.listeners)
         self._acceptors = [
             Acceptor(listener, partial(self._factory, listener)) for listener in self.listeners
         ]
 
+    async def _load_definitions(self) -> None:
+        if path := self.settings.load_definitions:
+            from .definitions import DefinitionsError, load_definitions
+
+            try:
+                await load_definitions(self.broker, path)
+            except DefinitionsError as error:
+                raise ServerError(f"cannot import definitions: {error}") from error
+            except (StorageError, OSError) as error:
+                raise self._storage_failure(error) from error
+
     async def _factory(self, listener: Listener) -> ProtocolFactory:
+        if listener.protocol.startswith("http"):
+            return await self.http.protocol_factory(listener.protocol == "http/prometheus")
         return cast(ProtocolFactory, self.broker.connection)
 
     def reload_tls(self) -> None:
@@ -80,6 +97,7 @@ class Server:
         broker = self.broker
         try:
             await asyncio.gather(*(acceptor.close() for acceptor in self._acceptors))
+            await self.http.close()
             if broker.failure is None:
                 await self._say_goodbye()
         finally:
