@@ -3,6 +3,7 @@
 import inspect
 import logging
 import re
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 
@@ -50,11 +51,11 @@ def all_routes() -> list[Route]:
     return [route for name in MODULES for route in import_module(name, __package__).routes]
 
 
-def management_app(node: Node) -> web.Application:
+def management_app(node: Node, setups: list[Callable[[web.Application], None]]) -> web.Application:
     app = _app(node, all_routes())
-    for name in MODULES:
-        if setup := getattr(import_module(name, __package__), "setup", None):
-            setup(app)
+    modules = [import_module(name, __package__) for name in MODULES]
+    for setup in [module.setup for module in modules if hasattr(module, "setup")] + setups:
+        setup(app)
     return app
 
 
@@ -70,6 +71,11 @@ def _app(node: Node, routes: list[Route]) -> web.Application:
     app[NODE] = node
     app[login.AUTHENTICATORS] = []
     app.on_response_prepare.append(_add_headers)
+    add_routes(app, routes)
+    return app
+
+
+def add_routes(app: web.Application, routes: list[Route]) -> None:
     for route in routes:
         path = route.path if route.path.startswith("/") else f"/api/{route.path}"
         # aiohttp's own pattern has no room for braces, or for the default exchange's empty name.
@@ -77,8 +83,7 @@ def _app(node: Node, routes: list[Route]) -> web.Application:
         path = re.sub(r"\{(exchange|source):\[\^/\]\+\}/", r"{\1:[^/]*}/", path)
         for spelling in dict.fromkeys([path, path.rstrip("/") + "/"]):
             for method in ("GET", "HEAD") if route.method == "GET" else (route.method,):
-                app.router.add_route(method, spelling, partial(_serve, node, route))
-    return app
+                app.router.add_route(method, spelling, partial(_serve, app[NODE], route))
 
 
 async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from ..broker import Broker
@@ -31,6 +32,8 @@ class HttpService:
         self._broker = broker
         self._listeners = listeners
         self._sampler = Sampler(broker)
+        # Each may add to the management app, as a module's `setup` does, before it starts.
+        self.setups: list[Callable[[web.Application], None]] = []
         self._runners: dict[bool, web.AppRunner] = {}
         self._starting = asyncio.Lock()
 
@@ -53,7 +56,7 @@ class HttpService:
 
         node = Node(self._broker, self._listeners, self._sampler)
         return web.AppRunner(
-            metrics_app(node) if metrics_only else management_app(node),
+            metrics_app(node) if metrics_only else management_app(node, self.setups),
             access_log=None,
             logger=log,
             keepalive_timeout=IDLE_TIMEOUT_S,
