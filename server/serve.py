@@ -49,20 +49,27 @@ class Server:
 
     async def start(self) -> None:
         """Raises ServerError, and then holds nothing. Ports open last: an open one means ready."""
-        settings = self.settings
         try:
-            self.broker = Broker(settings, self._runtime or LoopRuntime(asyncio.get_running_loop()))
+            async with contextlib.AsyncExitStack() as undo:
+                self.broker = self._open_broker()
+                undo.callback(self.broker.close)
+                await self._load_definitions()
+                self.listeners = bind_all(self.settings)
+                for listener in self.listeners:
+                    undo.callback(listener.socket.close)
+                self.http = HttpService(self.broker, self.listeners)
+                undo.push_async_callback(self.http.close)
+                await self._start_accepting()
+                undo.pop_all()
+        except SettingsError as error:
+            raise ServerError(str(error)) from error
         except (StorageError, OSError) as error:
             raise self._storage_failure(error) from error
-        try:
-            await self._load_definitions()
-            self.listeners = bind_all(settings)
-        except BaseException as error:
-            self.broker.close()
-            if isinstance(error, SettingsError):
-                raise ServerError(str(error)) from error
-            raise
-        self.http = HttpService(self.broker, self.listeners)
+
+    def _open_broker(self) -> Broker:
+        return Broker(self.settings, self._runtime or LoopRuntime(asyncio.get_running_loop()))
+
+    async def _start_accepting(self) -> None:
         self._acceptors = [
             Acceptor(listener, partial(self._factory, listener)) for listener in self.listeners
         ]
@@ -75,8 +82,6 @@ class Server:
                 await load_definitions(self.broker, path)
             except DefinitionsError as error:
                 raise ServerError(f"cannot import definitions: {error}") from error
-            except (StorageError, OSError) as error:
-                raise self._storage_failure(error) from error
 
     async def _factory(self, listener: Listener) -> ProtocolFactory:
         if listener.protocol.startswith("http"):
