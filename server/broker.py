@@ -21,6 +21,7 @@ from .access import Logins, Users
 from .alarms import Alarms
 from .amqp.connection import Connection
 from .amqp.control import recheck_access
+from .amqp.handshake import Handshake
 from .commits import Committer
 from .runtime import Runtime
 from .settings import Settings
@@ -63,6 +64,7 @@ class Broker:
         self.on_last_connection: Callable[[], None] = lambda: None  # After `begin_stop`.
         # A connection (channel 0), or a channel with an error, has closed for this reason.
         self.on_close: Callable[[Connection, int, str], None] = lambda *_: None
+        self.gate: Callable[[Connection], str | None] | None = None  # Like an alarm's refusal.
         self._numbers: dict[str, int] = {}  # Of each virtual host's folder.
         self.root = root or lock_folder(settings.data_dir)
         try:
@@ -92,11 +94,14 @@ class Broker:
             self._serve(fields["name"], fields["number"], data.open_vhost_log(fields["number"]))
         self.users = Users(self.log, settings)
         self.logins = Logins(self.users, settings)
-        if self.users.seed():
-            self.add_vhost(settings.default_vhost)
+        self._seed()
         self.users.on_change = self._recheck_access
         for log in self.committers:
             log.sync_now()
+
+    def _seed(self) -> None:
+        if self.users.seed():
+            self.add_vhost(self.settings.default_vhost)
 
     def _attach(self, log: Log) -> Log:
         self.committers[log] = Committer(log, self.turns, self._fail)
@@ -119,6 +124,9 @@ class Broker:
     def connection(self) -> Connection:
         """The protocol factory for a listener."""
         return Connection(self)
+
+    def handshake(self, connection: Connection) -> Handshake:
+        return Handshake(connection)
 
     def vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:
