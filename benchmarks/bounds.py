@@ -27,7 +27,9 @@ def backlog(server: Server, count: int, size: int, variants=({},), mode=2, **arg
     peer = Peer(server.url)
     peer.declare("backlog", **arguments)
     body = bytes(size)
-    peer.fill([publish_frames("", "backlog", body, delivery_mode=mode, **v) for v in variants], count)
+    peer.fill(
+        [publish_frames("", "backlog", body, delivery_mode=mode, **v) for v in variants], count
+    )
     return peer
 
 
@@ -44,7 +46,8 @@ def restarted(server: Server, count: int, size: int, variants=({},), **arguments
     server.kill()
     seconds = server.start()
     assert Peer(server.url).depth("backlog") == count
-    return f"{before:.0f} MB; after SIGKILL, serving in {seconds:.2f} s with {server.growth_mb():.0f} MB"
+    after = server.growth_mb()
+    return f"{before:.0f} MB; after SIGKILL, serving in {seconds:.2f} s with {after:.0f} MB"
 
 
 @situation
@@ -54,7 +57,9 @@ def idle(server: Server) -> str:
     time.sleep(10)
     share = (server.cpu_s() - before) / 10
     size = server.process.memory_info().rss / MB
-    return f"handshake after {server.started_in_s:.2f} s; {size:.0f} MB in all; {share:.1%} of a core"
+    return (
+        f"handshake after {server.started_in_s:.2f} s; {size:.0f} MB in all; {share:.1%} of a core"
+    )
 
 
 @situation
@@ -105,7 +110,9 @@ def never_reads(server: Server) -> str:
     deaf.call(Basic.Consume, queue="backlog", no_ack=True)
     with Bystander(server) as bystander:
         backlog(server, 500_000, 1000, mode=1)
-    return f"{bystander.peak_mb:.0f} MB at most; another client's p99 is {bystander.p99_ms():.1f} ms"
+    return (
+        f"{bystander.peak_mb:.0f} MB at most; another client's p99 is {bystander.p99_ms():.1f} ms"
+    )
 
 
 @situation

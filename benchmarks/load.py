@@ -89,7 +89,9 @@ class Consumer:
         count, rest = divmod(self._filled + received, self._size)
         now = time.perf_counter_ns()
         for index in range(-self.delivered % self._stride, count, self._stride):
-            marker, sent = STAMP.unpack_from(self._buffer, (index + 1) * self._size - 1 - STAMP.size)
+            marker, sent = STAMP.unpack_from(
+                self._buffer, (index + 1) * self._size - 1 - STAMP.size
+            )
             if marker != MARKER:
                 raise ConnectionError("a delivery is not what was published")
             latencies.append(now - sent)
@@ -106,7 +108,10 @@ class Consumer:
 
 class Publisher:
     def __init__(self, peer: Peer, exchange: str, key: str, workload: Workload) -> None:
-        fields = {"delivery_mode": 1 + workload.persistent, **(TASK_PROPERTIES if workload.task else {})}
+        fields = {
+            "delivery_mode": 1 + workload.persistent,
+            **(TASK_PROPERTIES if workload.task else {}),
+        }
         whole = publish_frames(exchange, key, bytes(workload.size), **fields)
         self.peer = peer
         self.size = len(whole)

@@ -66,7 +66,7 @@ class Server:
 
 
 class Bystander(threading.Thread):
-    """Sends itself a message every 2 ms while the `with` lasts, and notes the broker's peak size."""
+    """Sends itself a message every 2 ms while the `with` lasts, and notes the peak memory."""
 
     def __init__(self, server: Server) -> None:
         super().__init__(daemon=True)

@@ -63,7 +63,9 @@ def flowing(setup: Setup, server: Server, size: int) -> float:
     reader.start()
     publisher = Peer(server.url)
     for start in range(0, MESSAGES, 50_000):
-        publisher.fill(messages[start : start + 50_000] if len(messages) == MESSAGES else messages, 50_000)
+        publisher.fill(
+            messages[start : start + 50_000] if len(messages) == MESSAGES else messages, 50_000
+        )
     reader.join()
     return (server.cpu_s() - before) / MESSAGES
 

@@ -1,4 +1,4 @@
-"""A bare AMQP client for benchmarks. Client libraries are slower than the brokers they'd measure."""
+"""A bare AMQP client, since client libraries are slower than the brokers that they'd measure."""
 
 import socket
 import struct
