@@ -49,6 +49,7 @@ HOT = (
     "server/alarms.py",
     "server/commits.py",
     "server/turns.py",
+    "server/amqp/assembly.py",
     "server/amqp/channel.py",
     "server/amqp/confirms.py",
     "server/amqp/connection.py",

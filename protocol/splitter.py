@@ -19,6 +19,7 @@ class Splitter:
         self._at = 0
         self._reads: list[bytes] = []  # Joined only once a frame is whole, so dribbling is linear.
         self._read_bytes = 0
+        self._used = 0  # Of the first of those.
 
     def feed(self, data: bytes) -> None:
         if self._at == len(self.data) and not self._reads:
@@ -33,7 +34,7 @@ class Splitter:
 
     def take(self, size: int) -> bytes | None:
         """Bytes that are no frame: the protocol header."""
-        if not self._gather(size):
+        if len(self.data) - self._at < size and not self._gather(size):
             return None
         self._at += size
         return self.data[self._at - size : self._at]
@@ -67,11 +68,31 @@ class Splitter:
         self._at = self.start - 7
 
     def _gather(self, size: int) -> bool:
-        self.data = self.data[self._at :]  # Also lets go of a read that has been used up.
+        """Have that many bytes in `data`. Only a frame that spans reads is copied."""
+        rest = self.data[self._at :]
+        self.data = rest  # Also lets go of a read that has been used up.
         self._at = 0
-        if len(self.data) + self._read_bytes < size:
+        if len(rest) + self._read_bytes < size:
             return False
-        self.data = b"".join([self.data, *self._reads])
-        self._reads.clear()
-        self._read_bytes = 0
+        reads = self._reads
+        if not rest and len(reads[0]) - self._used >= size:
+            self.data = reads.pop(0)
+            self._at = self._used
+            self._read_bytes -= len(self.data) - self._used
+            self._used = 0
+            return True
+        parts: list[bytes | memoryview] = [rest]
+        missing = size - len(rest)
+        self._read_bytes -= missing
+        done = 0
+        while missing:
+            taken = min(missing, len(reads[done]) - self._used)
+            parts.append(memoryview(reads[done])[self._used : self._used + taken])
+            missing -= taken
+            self._used += taken
+            if self._used == len(reads[done]):
+                done += 1
+                self._used = 0
+        del reads[:done]
+        self.data = b"".join(parts)
         return True

@@ -89,15 +89,15 @@ class Memory:
         self.resident = 0
         self.short = False  # Near the watermark, nothing more is kept.
         self._tracks = 0
-        self.parking = self.new_track()  # For transient messages that wait for their ack.
+        self.parking = self.new_track()  # For what is in no queue's order, such as the unacked.
 
     def new_track(self) -> Track:
         self._tracks += 1
         return self.spill.catalog.track(self._tracks)
 
-    def has_room(self, message: Message, busy: bool) -> bool:
+    def has_room(self, size: int, busy: bool) -> bool:
         limit = BUSY_BYTES if busy else IDLE_BYTES
-        return self.resident + len(message.body) < limit and not self.short
+        return self.resident + size < limit and not self.short
 
 
 class Bodies:
@@ -123,7 +123,7 @@ class Bodies:
         if entry.run is not None:
             return
         memory = self.memory
-        if memory.has_room(message, True) or memory.spill.failure() is not None:
+        if memory.has_room(entry.size, True) or memory.spill.failure() is not None:
             self.keep(entry, message)
         else:
             entry.position = memory.parking.next_position

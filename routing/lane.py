@@ -58,7 +58,7 @@ class Lane:
         self.count += 1
         bodies = self._bodies
         log = bodies.log
-        if self._backlog is None and bodies.memory.has_room(message, busy):
+        if self._backlog is None and bodies.memory.has_room(len(message.body), busy):
             entry = self.entry(message, run)
             entry.deliveries = deliveries
             entry.redelivered = deliveries > 0

@@ -22,6 +22,7 @@ from ...routing.exchanges.base import Exchange
 from ...routing.session import ACKED, FAILED, REJECTED, RETURNED, Session
 from ...routing.transaction import Transaction
 from ...routing.vhost import VirtualHost
+from .assembly import Assembly
 from .confirms import Confirms
 
 if TYPE_CHECKING:
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 _MANDATORY: Final = 1
 _IMMEDIATE: Final = 2
 _EXCHANGES_CACHED: Final = 256
-_PARTS_LIMIT: Final = 1024  # A body in more frames than this is joined as it comes.
 
 
 class Channel(Session):
@@ -53,8 +53,7 @@ class Channel(Session):
         self._properties = b""
         self._size = 0
         self._missing = 0
-        self._parts: list[bytes] = []
-        self._loose_parts = 0
+        self._assembly: Assembly | None = None
 
     def is_writable(self) -> bool:
         if self._output.has_room():
@@ -126,6 +125,13 @@ class Channel(Session):
             )
         return read_u64_be(data, start + 4)
 
+    def gives_up_content(self, kind: int) -> bool:
+        """A client that hears our close may answer it without finishing a body that we refused."""
+        if self.closing and self.expects == frames.BODY and kind == frames.METHOD:
+            self.expects = frames.METHOD
+            return True
+        return False
+
     def unexpected(self) -> UnexpectedFrame:
         if self.expects == frames.METHOD:
             return UnexpectedFrame("expected method frame, got non method frame instead")
@@ -160,29 +166,26 @@ class Channel(Session):
         if size == self._size:
             self._publish(data[start:end])
             return
-        self._add_part(data[start:end])
-        if self._missing == 0:
-            body = b"".join(self._parts)
-            self._drop_parts()
-            self._publish(body)
-
-    def _add_part(self, part: bytes) -> None:
         connection = self.connection
-        self._parts.append(part)
-        connection.assembling += len(part)
-        if connection.assembling > connection.max_assembling:
+        if connection.assembling + size > connection.max_assembling:
             raise ResourceError(
                 f"more than {connection.max_assembling} bytes of unfinished messages at once"
             )
-        self._loose_parts += 1
-        if self._loose_parts == _PARTS_LIMIT:
-            self._parts[-_PARTS_LIMIT:] = [b"".join(self._parts[-_PARTS_LIMIT:])]
-            self._loose_parts = 0
+        connection.assembling += size
+        assembly = self._assembly
+        if assembly is None:
+            assembly = self._assembly = Assembly(self.vhost.bodies.memory)
+        assembly.add(data, start, end)
+        if self._missing == 0:
+            body = assembly.body()
+            self._end_assembly()
+            self._publish(body)
 
-    def _drop_parts(self) -> None:
-        self.connection.assembling -= sum([len(part) for part in self._parts])
-        self._parts = []
-        self._loose_parts = 0
+    def _end_assembly(self) -> None:
+        if self._assembly is not None:
+            self.connection.assembling -= self._assembly.size
+            self._assembly.release()
+            self._assembly = None
 
     def _refuse_immediate(self) -> None:
         if self._flags & _IMMEDIATE:
@@ -260,7 +263,7 @@ class Channel(Session):
         """Give back all that it holds."""
         if not self.closing:
             self.closing = True
-            self._drop_parts()
+            self._end_assembly()
             if self.confirms is not None:
                 self.confirms.finish()
             if self.transaction is not None:

@@ -32,7 +32,7 @@ _METHOD_COST: Final = 32  # Of a method that pamqp describes, in units of the tu
 _CREDIT_BYTES: Final = 64 * 1024  # How much is published between two looks at the alarms.
 _RECORD_BYTES: Final = 128  # What a message takes in the log beside its content, roughly.
 _STALLED_BYTES: Final = 64 * 1024  # A stalled client is read this far, so that its close is seen.
-_ASSEMBLING_MESSAGES: Final = 2  # Of the largest size, over all of a connection's channels.
+_ASSEMBLING_MESSAGES: Final = 16  # Of the largest size, over all of a connection's channels.
 
 logger: Final = logging.getLogger("leveret.server")
 
@@ -75,6 +75,7 @@ class Connection:
         self.liveness = Liveness(self)
         self.handshake: Handshake | None = None
         self._scheduler = broker.scheduler
+        self._gate = broker.gate
         self._running = False
         self._unframed = False  # After a framing error, nothing that follows can be trusted.
         self._reading = True
@@ -102,7 +103,7 @@ class Connection:
         self.broker.connections[self] = None
         with self.turns:
             self.connected_ms = self._scheduler.now_ms
-            self.handshake = Handshake(self)
+            self.handshake = self.broker.handshake(self)
             self.handshake.begin()
 
     def opened(self) -> None:
@@ -238,6 +239,8 @@ class Connection:
                 raise UnexpectedFrame("type 8, all octets = <<>>: heartbeat on a channel")
         elif not frames.METHOD <= frame.kind <= frames.BODY:
             raise FrameError(f"type {frame.kind}, all octets = <<>>: unknown_frame")
+        elif channel is not None and channel.gives_up_content(frame.kind):
+            self._on_frame(frame)
         elif channel is not None:
             self.method = 0 if channel.expects == frames.METHOD else frames.BASIC_PUBLISH
             raise channel.unexpected()
@@ -264,6 +267,8 @@ class Connection:
         if self.output.is_flooded():
             self._scheduler.budget = 0
         refusal = self.broker.alarms.refusal(self.committer, self._credit)
+        if refusal is None and self._gate is not None:
+            refusal = self._gate(self)
         if (refusal is None) != (self.blocked is None) and self.has_capability(
             "connection.blocked"
         ):
@@ -343,7 +348,11 @@ class Connection:
         self.output.transport = None
         with self.turns:
             self.wind_up(reason, logging.WARNING)
-        self.transport = None
+        self.forget()
+
+    def forget(self) -> None:
+        """Let go of the socket without closing it. The connection must hold nothing."""
+        self.transport = self.output.transport = None
         self.liveness.stop()
         if self._retry is not None:
             self._retry.cancel()
