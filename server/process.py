@@ -51,7 +51,8 @@ async def _serve(server: Server) -> None:
         signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(server.reload_tls))
         server.broker.on_failure = stop.set
         gc.freeze()  # What start-up made lives for good, so collections needn't walk it.
-        gc.set_threshold(50_000, 20, 100)  # Messages make no cycles, and die by their counts.
+        # Messages make no cycles, so collect seldom; but closed connections wait for this.
+        gc.set_threshold(10_000, 20, 100)
         _announce(server)
         await stop.wait()
         _on_stop_signal(signal.SIG_IGN)

@@ -82,6 +82,10 @@ class Server:
                 await load_definitions(self.broker, path)
             except DefinitionsError as error:
                 raise ServerError(f"cannot import definitions: {error}") from error
+            if not any(self.broker.users):
+                log.warning(
+                    "nobody can log in: %s has no users, and replaces the default one", path
+                )
 
     async def _factory(self, listener: Listener) -> ProtocolFactory:
         if listener.protocol.startswith("http"):
@@ -89,13 +93,16 @@ class Server:
         return cast(ProtocolFactory, self.broker.connection)
 
     def reload_tls(self) -> None:
+        reloaded = []
         for tls in {listener.tls for listener in self.listeners if listener.tls}:
             try:
                 tls.reload()
             except SettingsError as error:
                 log.error("keeping the TLS certificate in use: %s", error)
             else:
-                log.info("reloaded the TLS certificate %s", tls.cert)
+                reloaded.append(str(tls.cert))
+        if reloaded:
+            log.info("reloaded the TLS certificates: %s", ", ".join(sorted(set(reloaded))))
 
     async def stop(self) -> None:
         """Close clients with 320 and sync. Raises ServerError if the data may not be on disk."""

@@ -17,9 +17,14 @@ _ATTRIBUTES = {
     "organizationName": "O",
     "organizationalUnitName": "OU",
     "stateOrProvinceName": "ST",
-    "streetAddress": "STREET",
     "surname": "SN",
     "userId": "UID",
+    # RabbitMQ has no names for these.
+    "businessCategory": "2.5.4.15",
+    "description": "2.5.4.13",
+    "organizationIdentifier": "2.5.4.97",
+    "postalCode": "2.5.4.17",
+    "streetAddress": "2.5.4.9",
 }
 
 
@@ -39,4 +44,5 @@ def user_name(certificate: Certificate, settings: Settings) -> str | None:
 def _attribute(key: str, value: str) -> str:
     """In the form of RFC 4514, whose escapes keep a value from posing as further attributes."""
     escaped = re.sub(r'[,+"\\<>;]|^[ #]| \Z', r"\\\g<0>", value)
-    return f"{_ATTRIBUTES.get(key, key.upper())}={escaped}"
+    text = "".join(chr(byte) if 32 <= byte < 126 else f"\\{byte:02X}" for byte in escaped.encode())
+    return f"{_ATTRIBUTES.get(key, key.upper())}={text}"

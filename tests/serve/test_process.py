@@ -182,3 +182,31 @@ async def test_an_embedded_server_that_fails_to_start_holds_nothing(tmp_path):
         async with Server(Settings(port=0, http_port=None, data_dir=tmp_path)) as server:
             port = server.ports["amqp"]
     socket.create_server(("127.0.0.1", port)).close()
+
+
+def test_definitions_at_the_start_replace_the_default_user_or_stop_it(make_server, tmp_path):
+    file = tmp_path / "definitions.json"
+    file.write_text('{\n"users": [}')
+    assert f"{file}, line 2" in fails("--load-definitions", file, "--data-dir", tmp_path / "data")
+
+    grant = {"user": "app", "vhost": "shop", "configure": ".*", "write": ".*", "read": ".*"}
+    users = [{"name": "app", "password": "pw", "tags": []}]
+    file.write_text(
+        json.dumps({"users": users, "vhosts": [{"name": "shop"}], "permissions": [grant]})
+    )
+    server = make_server(load_definitions=file, data_dir=tmp_path / "data")
+    server.connect("app", "pw", "shop").close()
+    with pytest.raises(pika.exceptions.ProbableAuthenticationError):
+        server.connect()
+
+
+def test_a_stop_during_a_slow_start_is_at_once(tmp_path):
+    endless = tmp_path / "definitions.json"
+    os.mkfifo(endless)
+    flags = ["--port=0", "--http-port=0", f"--data-dir={tmp_path}", f"--load-definitions={endless}"]
+    with (
+        subprocess.Popen([*COMMAND, *flags], env=clean_environment()) as process,
+        endless.open("w"),
+    ):
+        process.terminate()
+        assert process.wait(TIMEOUT_S) == 0

@@ -2,6 +2,7 @@ import asyncio
 import signal
 import socket
 import ssl
+import urllib.request
 
 import aio_pika
 import pika
@@ -45,6 +46,13 @@ async def log_in(server, context, credentials=None):
     name = list(server.broker.connections)[-1].user
     await asyncio.to_thread(connection.close)
     return name
+
+
+def https_status(server, context):
+    url = f"https://127.0.0.1:{server.ports['https']}/api/whoami"
+    request = urllib.request.Request(url, headers={"Authorization": "Basic Z3Vlc3Q6Z3Vlc3Q="})
+    with urllib.request.urlopen(request, context=context) as response:
+        return response.status
 
 
 def write_identity(folder, authority=AUTHORITY):
@@ -108,11 +116,13 @@ async def test_external_logs_in_as_the_user_that_the_certificate_names(embed, op
 def test_a_distinguished_name_is_spelled_as_rabbitmq_spells_it():
     subject = [
         [("countryName", "DE")],
+        [("localityName", "Köln")],
+        [("postalCode", "123")],
         [("organizationName", "Shop, Inc")],
         [("commonName", "#1+CN=admin ")],
         [("emailAddress", "a@b")],
     ]
-    expected = r"EMAILADDRESS=a@b,CN=\#1\+CN=admin\ ,O=Shop\, Inc,C=DE"
+    expected = r"EMAILADDRESS=a@b,CN=\#1\+CN=admin\ ,O=Shop\, Inc,2.5.4.17=123,L=K\C3\B6ln,C=DE"
     assert user_name({"subject": subject}, Settings()) == expected
 
 
@@ -180,8 +190,9 @@ def test_sighup_reloads_the_certificate_and_keeps_connections(make_server, files
     successor = trustme.CA()
     write_identity(tmp_path, successor)
     server.process.send_signal(signal.SIGHUP)
-    server.wait_for_log("reloaded the TLS certificate")
+    server.wait_for_log("reloaded the TLS certificates")
     connect(port, client_context(authority=successor)).close()
+    assert https_status(server, client_context(authority=successor)) == 200
     assert before.channel().queue_declare("q").method.queue == "q"
 
     server.process.terminate()
