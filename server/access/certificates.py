@@ -22,6 +22,7 @@ _ATTRIBUTES = {
     # RabbitMQ has no names for these.
     "businessCategory": "2.5.4.15",
     "description": "2.5.4.13",
+    "dnQualifier": "2.5.4.46",
     "organizationIdentifier": "2.5.4.97",
     "postalCode": "2.5.4.17",
     "streetAddress": "2.5.4.9",
