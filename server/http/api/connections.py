@@ -36,6 +36,15 @@ def _name_in(certificate: Certificate, part: str) -> str | None:
     return user_name({"subject": certificate[part]}, _BY_DISTINGUISHED_NAME)
 
 
+def _unsent_bytes(connection: Connection) -> int:
+    return connection.transport.get_write_buffer_size() if connection.transport else 0
+
+
+def connection_details(connection: Connection) -> object:
+    host, port = connection.peer
+    return {"name": connection.name, "peer_host": host, "peer_port": port}
+
+
 def _connection_fields(call: Call) -> Fields[Connection]:
     node, secured = identity.node_name(call.broker.settings), _from_transport("cipher", bool)
 
@@ -47,6 +56,7 @@ def _connection_fields(call: Call) -> Fields[Connection]:
         "name": lambda connection: connection.name,
         "vhost": lambda connection: connection.vhost and connection.vhost.name,
         "user": lambda connection: connection.user,
+        "user_who_performed_action": lambda connection: connection.user,
         "user_provided_name": provided_name,
         "node": lambda connection: node,
         "state": lambda connection: "blocked" if connection.blocked else "running",
@@ -63,6 +73,7 @@ def _connection_fields(call: Call) -> Fields[Connection]:
         "frame_max": lambda connection: connection.splitter.frame_max,
         "timeout": lambda connection: connection.heartbeat,
         "client_properties": lambda connection: jsonable(connection.client_properties),
+        "send_pend": _unsent_bytes,
         "ssl": lambda connection: bool(secured(connection)),
         "ssl_protocol": _from_transport("ssl_object", lambda tls: tls.version().lower()),
         "ssl_cipher": _from_transport("cipher", lambda cipher: cipher[0]),
@@ -76,10 +87,6 @@ def _connection_fields(call: Call) -> Fields[Connection]:
 def _channel_fields(call: Call) -> Fields[Channel]:
     node = identity.node_name(call.broker.settings)
 
-    def connection_details(channel: Channel) -> object:
-        host, port = channel.connection.peer
-        return {"name": channel.connection.name, "peer_host": host, "peer_port": port}
-
     def unconfirmed(channel: Channel) -> int:
         return channel.confirms.published - channel.confirms.answered if channel.confirms else 0
 
@@ -88,9 +95,10 @@ def _channel_fields(call: Call) -> Fields[Channel]:
         "number": lambda channel: channel.number,
         "vhost": lambda channel: channel.vhost.name,
         "user": lambda channel: channel.connection.user,
+        "user_who_performed_action": lambda channel: channel.connection.user,
         "node": lambda channel: node,
         "state": lambda channel: "running",
-        "connection_details": connection_details,
+        "connection_details": lambda channel: connection_details(channel.connection),
         "confirm": lambda channel: channel.confirms is not None,
         "transactional": lambda channel: channel.transaction is not None,
         "consumer_count": lambda channel: len(channel.consumers),

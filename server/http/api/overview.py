@@ -192,6 +192,11 @@ def rebalance(call: Call) -> None:
     """No queue has replicas, so none is ever out of balance."""
 
 
+@routes.add("GET", "auth", tag=Tag.NONE)
+def show_login_methods(call: Call) -> object:
+    return {"oauth_enabled": False}
+
+
 @routes.add("GET", "version", tag=Tag.NONE)
 def show_version(call: Call) -> object:
     return API_VERSION

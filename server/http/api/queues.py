@@ -6,6 +6,7 @@ from ....routing import topology
 from ....routing.options import UNLIMITED
 from ....routing.queue import Queue
 from ... import identity
+from ...amqp.connection import Connection
 from ...definitions import entries
 from ...documents import check_name, jsonable
 from ...statistics import QUEUE
@@ -14,6 +15,7 @@ from ..errors import bad_request
 from ..figures import Figures
 from ..listing import ABSENT, Fields, Listing, describe
 from ..routes import Call, Routes, created
+from .connections import connection_details
 from .consumers import consumer_fields
 
 routes = Routes()
@@ -33,6 +35,10 @@ def _delivery_limit(queue: Queue) -> object:
     if queue.options.delivery_limit != UNLIMITED:
         return queue.options.delivery_limit
     return "unlimited" if queue.quorum else ABSENT
+
+
+def _owner(queue: Queue) -> object:
+    return connection_details(queue.owner) if isinstance(queue.owner, Connection) else ABSENT
 
 
 def _capacity(queue: Queue) -> float:
@@ -68,6 +74,7 @@ def queue_fields(call: Call, detailed: bool = False) -> Fields[Queue]:
         "durable": lambda queue: queue.spec.durable,
         "auto_delete": lambda queue: queue.spec.auto_delete,
         "exclusive": lambda queue: queue.spec.exclusive,
+        "owner_pid_details": _owner,
         "internal": lambda queue: False,
         "arguments": entries.show_queue_arguments,
         "node": lambda queue: node,
