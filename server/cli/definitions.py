@@ -43,18 +43,19 @@ def export(api: Api, file: str, scope: tuple[str, ...]) -> None:
 @with_api
 def import_definitions(api: Api, file: BinaryIO, scope: tuple[str, ...], as_json: bool) -> None:
     """Add the definitions in FILE, or in standard input for -. A mistake changes nothing."""
+    name = getattr(file, "name", "<stdin>")
     try:
         report = api.post("definitions", *scope, body=file.read())
     except LoginRefused:
         raise
     except Refused as error:
-        raise Failure(f"{file.name}: {error.message}") from None
+        raise Failure(f"{name}: {error.message}") from None
     if as_json:
         show_json({"skipped": skipped(report)})
         return
     for line in skipped(report):
         say(f"Skipped: {line}")
-    say(f"Imported {file.name}.")
+    say(f"Imported {name}.")
 
 
 def skipped(report: Any) -> list[str]:
