@@ -13,6 +13,7 @@ COMMANDS = {
     "consumer": "connection:consumer",
     "definitions": "definitions:definitions",
     "exchange": "exchange:exchange",
+    "migrate": "migrate:migrate",
     "permission": "permission:permission",
     "policy": "policy:policy",
     "publish": "publish:publish",

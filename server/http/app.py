@@ -32,6 +32,7 @@ MODULES = [
     ".api.queues",
     ".api.bindings",
     ".api.messages",
+    ".api.imports",
     ".api.connections",
     ".api.consumers",
     ".api.definitions",

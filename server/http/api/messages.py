@@ -14,6 +14,7 @@ from ....routing.queue import Queue
 from ....routing.session import ACKED, FAILED, REJECTED, RETURNED, Session
 from ...definitions.entries import Row
 from ...documents import BadInput, Document, jsonable
+from ...settings import Settings
 from ...slices import in_slices
 from ..errors import Refusal, bad_request
 from ..listing import Listing
@@ -59,14 +60,18 @@ def _read_message(body: Document, exchange: Exchange) -> Message:
     return Message(exchange.encoded_name, routing_key, encoded, payload)
 
 
-def _check_publish(call: Call, exchange: Exchange, message: Message) -> None:
-    settings, access = call.broker.settings, call.access
+def check_size(settings: Settings, message: Message) -> None:
     if (size := len(message.body)) > (limit := settings.max_message_size):
         raise PreconditionFailed(f"message size {size} is larger than configured max size {limit}")
     if len(message.properties) > (limit := settings.frame_max - 20):
         raise PreconditionFailed(
             f"the properties don't fit in one frame, which holds {limit} bytes"
         )
+
+
+def _check_publish(call: Call, exchange: Exchange, message: Message) -> None:
+    settings, access = call.broker.settings, call.access
+    check_size(settings, message)
     access.check("write", "exchange", exchange.name)
     if exchange.spec.internal:
         subject = describe("exchange", exchange.name, call.vhost.name)
