@@ -7,6 +7,7 @@ import trustme
 
 from leveret.server import standins
 from leveret.server.embedded import EmbeddedBroker
+from tests.cli.support import ports
 
 
 @pytest.fixture
@@ -74,6 +75,16 @@ def test_port_connectivity_covers_every_port(check, broker, closed_port):
     assert code == 69 and f"http on 127.0.0.1 port {closed_port}" in output
 
 
+@pytest.mark.parametrize(("limit", "code", "text"), [(1, 0, "no alarms"), (2**60, 69, "disk")])
+def test_alarms_are_read_from_the_metrics_port(check, limit, code, text):
+    with EmbeddedBroker(metrics_port=0, disk_free_limit=limit) as broker:
+        line = "rabbitmq-diagnostics check_local_alarms -t 30"
+
+        outcome = check(line, metrics_port=ports(broker)["http/prometheus"])
+
+    assert outcome[0] == code and text in outcome[1]
+
+
 def test_the_port_may_come_from_a_settings_file(check, broker, tmp_path, monkeypatch):
     (tmp_path / "rabbitmq.conf").write_text(f"listeners.tcp.default = {broker.port}\n")
     monkeypatch.setenv("RABBITMQ_CONFIG_FILE", str(tmp_path / "rabbitmq"))
@@ -87,9 +98,8 @@ def test_a_broker_that_demands_client_certificates_is_healthy(check, tmp_path, c
     authority.issue_cert("broker").private_key_and_cert_chain_pem.write_to_path(tmp_path / "b.pem")
     tls = {"tls_cert": tmp_path / "b.pem", "tls_ca": tmp_path / "ca.pem", "tls_require_cert": True}
 
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with EmbeddedBroker(port=None, tls_port=port, tls_verify="verify_peer", **tls):
+    with EmbeddedBroker(port=None, tls_port=0, tls_verify="verify_peer", **tls) as broker:
+        port = ports(broker)["amqp/ssl"]
         assert check("rabbitmq-diagnostics -q ping", port="none", tls_port=port) == (0, "")
     assert check("rabbitmq-diagnostics -q ping", port="none", tls_port=closed_port)[0] == 69
 

@@ -22,3 +22,9 @@ def succeed(broker, *words, **options):
 def ask(broker, *words, **options):
     """The command's JSON."""
     return json.loads(succeed(broker, *words, "--json", **options))
+
+
+def ports(broker):
+    """Each protocol's port."""
+    listeners = json.loads(run(broker, "status", "--json").stdout)["listeners"]
+    return {listener["protocol"]: listener["port"] for listener in listeners}

@@ -15,7 +15,7 @@ import trustme
 
 from leveret.server.cli import main
 from leveret.server.embedded import EmbeddedBroker
-from tests.cli.support import ask, run, succeed
+from tests.cli.support import ask, ports, run, succeed
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -102,8 +102,7 @@ def test_https_is_verified(tmp_path):
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(certificate)
 
     with EmbeddedBroker(https_port=0, https_cert=certificate) as broker:
-        ports = {each["protocol"]: each["port"] for each in ask(broker, "status")["listeners"]}
-        url = f"https://127.0.0.1:{ports['https']}"
+        url = f"https://127.0.0.1:{ports(broker)['https']}"
 
         succeed(None, "status", "--url", url, "--ca-file", str(ca_file))
         assert "certificate verify failed" in run(None, "status", "--url", url).stderr

@@ -152,7 +152,7 @@ def test_a_dry_run_changes_nothing(old, broker):
 def test_each_half_can_be_done_alone(old, broker):
     fill(old, "jobs", 2)
 
-    assert "queue_not_found" in migrate(old, broker, "--only", "messages").stdout
+    assert "no queue 'jobs'" in migrate(old, broker, "--only", "messages").stdout
     assert migrate(old, broker, "--only", "definitions").exit_code == 0
     assert numbers(old, "jobs") == [0, 1]
     assert migrate(old, broker, "--only", "messages").exit_code == 0
@@ -221,6 +221,17 @@ def test_a_queue_that_cannot_be_read_is_reported(old, broker):
 
     assert result.exit_code == 1 and "ACCESS_REFUSED" in result.stdout
     assert numbers(broker, "open") == [0]
+
+
+def test_queues_that_belong_to_a_client_stay_with_a_note(old, broker):
+    with amqp.Connection(f"127.0.0.1:{old.port}", "old", "old secret") as connection:
+        channel = connection.channel()
+        for queue in (channel.queue_declare(""), channel.queue_declare("own", exclusive=True)):
+            channel.basic_publish_confirm(amqp.Message("reply"), routing_key=queue.queue)
+
+        result = migrate(old, broker)
+
+    assert result.exit_code == 0 and result.stdout.count("its messages stay") == 2
 
 
 def test_a_wrong_source_changes_nothing(old, broker):

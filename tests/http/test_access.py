@@ -80,6 +80,7 @@ RULES = {
         POST,DELETE vhosts/{vhost}/deletion/protection
         POST users/bulk-delete vhosts/{vhost}/start/{node} rebalance/queues
         DELETE reset reset/{node}
+        POST queues/{vhost}/{queue}/import
     """,
     "policymakers": """
         GET parameters parameters/{component} global-parameters
@@ -138,7 +139,10 @@ BODY = {
     **{"routing_key": "k", "payload": "", "payload_encoding": "string"},
     **{"count": 1, "ackmode": "ack_requeue_true", "encoding": "auto", "value": 9},
 }
-BODIES = {"parameters/{component}/{vhost}/{name}": {"value": POLICY}}
+BODIES = {
+    "parameters/{component}/{vhost}/{name}": {"value": POLICY},
+    "queues/{vhost}/{queue}/import": None,
+}
 
 DEFINITIONS = {
     "users": [{"name": n, "password": PASSWORD, "tags": tags} for n, (tags, _) in USERS.items()],

@@ -61,9 +61,9 @@ def choose_moves(queues: list[Any], vhosts: Collection[str]) -> tuple[list[Move]
         if vhosts and queue["vhost"] not in vhosts:
             continue
         label = f"queue '{queue['name']}' in '{queue['vhost']}'"
-        if queue.get("exclusive"):
+        if queue.get("exclusive") or queue["name"].startswith("amq."):
             if queue.get("messages"):
-                notes.append(f"{label} is exclusive: its messages stay with its connection")
+                notes.append(f"{label} is exclusive or server-named: its messages stay")
         elif queue.get("type") == "stream":
             notes.append(f"{label} is a stream: its messages stay")
         else:

@@ -12,7 +12,7 @@ from ....routing.queue import Queue
 from ... import batches
 from ...broker import Broker
 from ..errors import bad_request
-from ..routes import Call, Routes, Tag, found
+from ..routes import Call, Routes, Tag
 from .messages import check_size
 
 routes = Routes()
@@ -21,7 +21,7 @@ routes = Routes()
 @routes.add("POST", "queues/{vhost}/{queue}/import", tag=Tag.ADMINISTRATOR)
 def import_messages(call: Call) -> object:
     """Stops at the first that can't be taken, so that the sender can keep the order."""
-    queue = found(call.vhost.queues.get(call.path("queue")), "queue_not_found")
+    queue = call.vhost.queue(call.path("queue"))
     topology.check_owner(queue, None)
     try:
         messages = list(batches.unpack(call.content))
