@@ -1,6 +1,8 @@
 """Looks at every counter each few seconds, in slices, and answers for rates and history."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 from ...routing.scheduler import Callback
@@ -14,10 +16,9 @@ T = TypeVar("T")
 INTERVAL_MS = 5_000
 HISTORY_MS = 3_600_000
 _SAMPLE_COST = 4  # Of one object, in units of a turn's budget.
-_KINDS: tuple[Kind[Any], ...] = (
-    *(kinds.BROKER, kinds.VHOST, kinds.QUEUE),
-    *(kinds.EXCHANGE, kinds.CONNECTION, kinds.CHANNEL),
-)
+_THOROUGH_EVERY = 12  # Rounds. The others pass over what an idle broker can't have changed.
+_ALWAYS: tuple[Kind[Any], ...] = (kinds.BROKER, kinds.CONNECTION)
+_WITH_MESSAGES: tuple[Kind[Any], ...] = (kinds.VHOST, kinds.QUEUE, kinds.EXCHANGE, kinds.CHANNEL)
 
 
 class Window(NamedTuple):
@@ -42,7 +43,7 @@ class Sampler:
 
     def start_over(self) -> None:
         """Forget the history. Within a turn."""
-        self._series: dict[Kind[Any], dict[Any, Series]] = {kind: {} for kind in _KINDS}
+        self._series: dict[Kind[Any], dict[Any, Series]] = defaultdict(dict)
         self.started_ms = self._scheduler.now_ms
         # The last two rounds that are complete. Rates run from the earlier of them to now.
         self.sampled_ms = self.rates_from_ms = self.started_ms
@@ -66,16 +67,27 @@ class Sampler:
 
     def _sample_forever(self) -> Iterator[int]:
         """Yields when to go on."""
-        time_ms = self.started_ms
-        while True:
-            for kind in _KINDS:
-                yield from self._sample(kind, time_ms)
+        time_ms, signs = self.started_ms, None
+        for number in count():
+            thorough = number % _THOROUGH_EVERY == 0
+            for kind in _ALWAYS:
+                yield from self._sample(kind, time_ms, thorough)
+            earlier, signs = signs, self._signs_of_traffic()
+            if thorough or signs != earlier:
+                for kind in _WITH_MESSAGES:
+                    yield from self._sample(kind, time_ms, thorough)
             self.rates_from_ms, self.sampled_ms = self.sampled_ms, time_ms
             yield time_ms - time_ms % INTERVAL_MS + INTERVAL_MS
             # On the interval's own marks, which are the times that clients ask about.
             time_ms = self._scheduler.now_ms - self._scheduler.now_ms % INTERVAL_MS
 
-    def _sample(self, kind: Kind[Any], time_ms: int) -> Iterator[int]:
+    def _signs_of_traffic(self) -> object:
+        """The totals, and the one thing that a move between queues changes."""
+        totals = [series.latest for series in self._series[kinds.BROKER].values()]
+        queues = kinds.queues(self.totals.broker.vhosts.values())
+        return totals, sum([queue.counts.published for queue in queues])
+
+    def _sample(self, kind: Kind[Any], time_ms: int, thorough: bool) -> Iterator[int]:
         scheduler, before, after = self._scheduler, self._series[kind], {}
         max_rows = max(MIN_ROWS, kind.max_rows // (len(before) or 1))
         for each in kind.every(self.totals):
@@ -84,9 +96,9 @@ class Sampler:
                 series = Series(len(values))
             if series is not None:
                 after[each] = series
-                if values != series.latest:
+                if changed := values != series.latest:
                     series.record(self.sampled_ms, time_ms, values)
-                if len(series) > 1:
+                if changed or thorough:
                     series.trim(time_ms - HISTORY_MS, max_rows)
             scheduler.budget -= _SAMPLE_COST
             if scheduler.budget <= 0:

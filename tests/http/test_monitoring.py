@@ -6,7 +6,7 @@ import pytest
 import trustme
 from prometheus_client.parser import text_string_to_metric_families
 
-from leveret.server.http import metrics
+from leveret.server.http import exposition
 
 AWKWARD = 'a"b\\c'
 
@@ -58,7 +58,7 @@ async def test_a_certificate_near_its_end_fails_the_check(make_api, tmp_path):
 
 
 async def test_metrics_count_what_happened(make_api, monkeypatch):
-    monkeypatch.setattr(metrics, "QUEUES_PER_SLICE", 1)
+    monkeypatch.setattr(exposition, "QUEUES_PER_SLICE", 1)
     api = await make_api(metrics_port=0)
     await api.post("definitions/%2F", {"queues": [{"name": "q"}, {"name": AWKWARD}]})
     for key, size in (("q", 1), ("q", 500), (AWKWARD, 1), ("nowhere", 1)):

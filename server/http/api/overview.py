@@ -2,8 +2,6 @@
 
 import os
 
-import psutil
-
 from ....routing.exchanges.types import TYPES
 from ... import identity, resources
 from ...definitions.entries import Row
@@ -107,7 +105,7 @@ def node_resources(call: Call) -> Row:
         "disk_free": alarms.measure_disk_free(),
         "disk_free_limit": alarms.disk_free_limit,
         "disk_free_alarm": is_low_on_disk(call),
-        "fd_used": psutil.Process().num_fds(),
+        "fd_used": len(os.listdir("/dev/fd")),
         "fd_total": resources.open_file_limit(),
     }
 
