@@ -117,7 +117,7 @@ class Settings:
         "classic", choice("classic", "quorum"), "Type of a queue that is declared without one.",
         "default_queue_type")
     consumer_timeout_ms: int | None = setting(
-        None, optional(integer(1)), "Close a channel that holds a delivery unacked for this long.",
+        None, optional(integer(1)), "Requeue a delivery that stays unacked for this long.",
         "consumer_timeout")
     unroutable_exchange: str | None = setting(
         None, optional(values.name), "Exchange and queue that catch what matched no queue.")
