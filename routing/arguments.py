@@ -121,7 +121,7 @@ def check_queue(spec: QueueSpec, vhost: str, default_type: str) -> str:
     known = [(name, rule) for name, rule in _QUEUE_ARGUMENTS.items() if name in arguments]
     for name, (kinds, _) in known:
         if kind not in kinds:
-            raise _not_for_type(name, subject, kind)
+            raise _not_for_type(name, subject, str(kind))
     _check_name_type("x-dead-letter-exchange", arguments, subject)
     for name, (_, check) in known:
         if check and (problem := check(arguments[name])):
