@@ -128,6 +128,10 @@ class Broker:
     def handshake(self, connection: Connection) -> Handshake:
         return Handshake(connection)
 
+    def connections_of(self, user: str) -> list[Connection]:
+        """Those that are open."""
+        return [c for c in self.connections if c.user == user and c.vhost and not c.close_reason]
+
     def vhost(self, name: str) -> VirtualHost:
         if name not in self.vhosts:
             raise NotFound(f"vhost {name} not found")

@@ -99,6 +99,9 @@ def _open_channel(connection: "Connection", number: int) -> None:
         raise NotAllowed(
             f"number of channels opened ({count}) has reached the negotiated channel_max ({limit})"
         )
+    if (user := connection.granted().user).limits:
+        others = connection.broker.connections_of(user.name)
+        user.check_channels(sum(len(other.channels) for other in others))
     assert connection.vhost is not None
     connection.channels[number] = Channel(connection, connection.vhost, number)
     connection.broker.channels_opened += 1

@@ -186,6 +186,8 @@ class Handshake:
             raise NotAllowed(refused)
         if 0 <= (limit := vhost.limits.get("max-connections", -1)) <= vhost.connections:
             raise NotAllowed(f"{refused}: connection limit ({limit}) is reached")
+        if (user := connection.access.user).limits:
+            user.check_connections(len(broker.connections_of(user.name)))
         vhost.connections += 1
         broker.connections_opened += 1
         connection.vhost = vhost
