@@ -13,7 +13,7 @@ from .turns import Flushable, Turns
 
 SYNC_WITHIN_MS: Final = 50  # When nobody waits.
 _CHORE_INTERVAL_MS: Final = 200
-_CHORE_RETRY_MS: Final = 2000
+_CHORE_RETRY_MS: Final = 1000
 
 logger: Final = logging.getLogger("leveret.storage")
 
@@ -56,6 +56,9 @@ class Committer(Flushable):
         self._chore_timer = Callback(self._plan_chore)
         self._when_idle: Callable[[], None] | None = None
         self._running_chore = False
+        self._appends = -1  # When the active segment was last found to be mostly dead.
+        self._follows: Committer | None = None
+        self._refusing = False
         log.on_change = self._changed
         self._scheduler.defer(self._chore_timer)
 
@@ -68,6 +71,15 @@ class Committer(Flushable):
     def when_synced(self, callback: Callable[[], None]) -> None:
         """Call back once all that is recorded by now is durable. Only within a turn."""
         self.watch(_CallbackWaiter(self.log.latest, callback))
+
+    def follow(self, other: "Committer") -> None:
+        """Sync nothing, and so confirm nothing, until the other log so far is durable."""
+        self._follows = other
+        other.when_synced(self._stop_following)
+
+    def _stop_following(self) -> None:
+        self._follows = None
+        self._on_timer()
 
     def _changed(self) -> None:
         self._turns.log_changed(self)
@@ -82,12 +94,25 @@ class Committer(Flushable):
         if self._new:
             new, self._new = self._new, []
             self._release(new)
-        if self._sync is None and log.needs_sync() and (self._waiting or self._due):
+        wanted = (self._waiting or self._due) and self._follows is None
+        if self._sync is None and wanted and log.needs_sync():
             self._sync = log.begin_sync()
             self._turns.runtime.run_blocking(self._sync.run, self._synced)
-        self._due = False
+        if self._due:
+            self._due = False
+            self._report(log.failure())
         if log.latest > log.synced or log.failure() is not None:
-            self._scheduler.call_at(self._timer, self._scheduler.now_ms + SYNC_WITHIN_MS)
+            self.retry_soon()
+
+    def _report(self, failure: OSError | None) -> None:
+        path = self.log.folder.path
+        if failure is not None:
+            self._scheduler.call_at(self._chore_timer, self._scheduler.now_ms + _CHORE_INTERVAL_MS)
+            if not self._refusing:
+                logger.warning("publishers are blocked: cannot write to %s: %s", path, failure)
+        elif self._refusing:
+            logger.info("%s can be written again", path)
+        self._refusing = failure is not None
 
     def _release(self, waiters: list[Waiter]) -> None:
         for waiter in waiters:
@@ -96,7 +121,7 @@ class Committer(Flushable):
                 self._waiting.append(waiter)
 
     def retry_soon(self) -> None:
-        """The log has refused to make room, which it tries again as it commits."""
+        """Have the log commit, which is also when it tries again what the disk has refused."""
         self._scheduler.call_at(self._timer, self._scheduler.now_ms + SYNC_WITHIN_MS)
 
     def _on_timer(self) -> None:
@@ -123,17 +148,26 @@ class Committer(Flushable):
             self.log.mark_synced()
 
     def _plan_chore(self) -> None:
-        if self._chore is None and not self.stopped:
-            self._chore = compaction.next_chore(self.log, self._scheduler.now_ms)
-            if self._chore is not None:
-                self.when_synced(self._start_chore)  # What made it dead must not be undone.
-            elif compaction.has_chores(self.log):
+        if self._chore is not None or self.stopped:
+            return
+        log = self.log
+        if log.holds_waste():
+            if log.appends == self._appends:  # Nobody publishes, perhaps for want of this space.
+                log.roll()
+            self._appends = log.appends
+        self._chore = compaction.next_chore(log, self._scheduler.now_ms)
+        if self._chore is None:
+            if log.holds_waste() or compaction.has_chores(log):
                 self._scheduler.call_at(self._chore_timer, self._scheduler.now_ms + _CHORE_RETRY_MS)
+        elif log.durable:
+            self.when_synced(self._start_chore)  # What made it dead must not be undone.
+        else:
+            self._start_chore()
 
     def _start_chore(self) -> None:
-        assert self._chore is not None
-        self._running_chore = True
-        self._turns.runtime.run_blocking(self._chore.run, self._chore_done)
+        if self._chore is not None and not self.stopped:
+            self._running_chore = True
+            self._turns.runtime.run_blocking(self._chore.run, self._chore_done)
 
     def _chore_done(self, error: Exception | None) -> None:
         chore, self._chore = self._chore, None

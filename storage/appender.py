@@ -46,20 +46,37 @@ class Appender:
             self._buffer.truncate(0)
         return True
 
+    def unwritten(self, offset: int, size: int) -> bytes:
+        """Bytes that reach beyond `written`."""
+        start = max(0, offset - self.written)
+        buffered = memoryview(self._buffer.getvalue())[start : offset + size - self.written]
+        return self.file.read(offset, max(0, self.written - offset)) + buffered
+
     def has_room(self, size: int) -> bool:
         """Whether this much more fits, with the reserve left over for settlements."""
         if self.error is not None:
             return False
         needed = self.end + size + self._reserve
-        if needed > self._allocated:
-            target = needed + min(max(self.end, self._reserve >> 2), _ALLOCATION_STEP)
-            try:
-                self.file.allocate(target)
-            except OSError as error:
-                self.error = error
-                return False
-            self._allocated = target
+        if needed <= self._allocated:
+            return True
+        step = min(max(self.end, self._reserve >> 2), _ALLOCATION_STEP)
+        return self.allocate(needed + step) or self.allocate(needed)
+
+    def allocate(self, size: int) -> bool:
+        try:
+            self.file.allocate(size)
+        except OSError as error:
+            self.error = error
+            return False
+        self.error = None
+        self._allocated = max(self._allocated, size)
         return True
+
+    def end_with(self, summary: bytes) -> None:
+        """Give up the reserve too. If more records follow after all, they overwrite the summary."""
+        self.file.write(self.end, summary)
+        self._allocated = self.end
+        self.file.truncate(self.end + len(summary))
 
     def retry(self) -> None:
         self.error = None

@@ -62,6 +62,10 @@ class Track:
 
     def seek(self, position: int) -> Run | None:
         """The run that holds a position, or else the first one after it."""
+        at = self.index_of(position)
+        return self.runs[at] if at < len(self.runs) else None
+
+    def index_of(self, position: int) -> int:
         runs = self.runs
         low = 0
         high = len(runs)
@@ -71,7 +75,7 @@ class Track:
                 low = middle + 1
             else:
                 high = middle
-        return runs[low] if low < len(runs) else None
+        return low
 
 
 class Catalog:
@@ -173,7 +177,7 @@ class Catalog:
         del self.tracks[track.id]
 
     def _forget(self, run: Run) -> None:
-        run.track.runs.remove(run)
+        del run.track.runs[run.track.index_of(run.first)]
         del run.segment.runs[run]
         run.slots = None
 

@@ -66,7 +66,8 @@ class Rewrite(Chore):
         with closing(self.log.folder.open(self._name)) as file:
             source = SegmentFile(file, self.log.salt)
             sizes = {slot[1]: slot[2] for _, _, slots in self._live(source) for slot in slots}
-            if sum(sizes.values()) * 2 > file.size():
+            # Damage stays as it is, for a read to report and for a repair to save what it can.
+            if sum(sizes.values()) * 2 > file.size() or source.salvaged is not None:
                 return
             try:
                 with closing(self.log.folder.create(self._scratch)) as copy:

@@ -4,7 +4,7 @@ Names that clients choose never become file names: a virtual host's folder has a
 """
 
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from . import segments
@@ -19,7 +19,8 @@ BROKER_FOLDER = "broker"
 SPILL_FOLDER = "spill"
 
 _VHOST_FOLDER = re.compile(r"vhost-(\d+)")
-_BROKER_SIZES = Sizes(segment_bytes=1024 * 1024, reserve_bytes=64 * 1024)
+_BROKER_SHARE = 16  # Its segments are this much smaller than those of a virtual host.
+_BROKER_RESERVE_BYTES = 64 * 1024
 
 
 def vhost_folder(number: int) -> str:
@@ -84,21 +85,32 @@ class DataFolder:
         """The log of users and virtual hosts."""
         folder = self.root.child(BROKER_FOLDER)
         self.root.sync()
+        sizes = Sizes(self._sizes.segment_bytes // _BROKER_SHARE, _BROKER_RESERVE_BYTES)
         used = segments.numbers(folder.names(), segments.LOG) or vhost_numbers(self.root)
-        return self._open(folder, _BROKER_SIZES, bool(used))
+        return self._open(folder, sizes, bool(used))
 
     def open_spill_log(self) -> Log:
         """Where transient messages go when memory is short. It starts empty."""
-        sizes = Sizes(self._sizes.segment_bytes, reserve_bytes=0)
-        return create_scratch_log(self.root.child(SPILL_FOLDER, durable=False), sizes)
+        return create_scratch_log(self.root.child(SPILL_FOLDER, durable=False), self._sizes)
 
     def open_vhost_log(self, number: int) -> Log:
         return self._open(self.root.child(vhost_folder(number)), self._sizes, True)
 
     def create_vhost_log(self, number: int) -> Log:
         folder = self.root.child(vhost_folder(number))
-        self.root.sync()
-        return self._open(folder, self._sizes, False)
+        try:
+            log = create_log(folder, self._sizes)
+        except OSError:
+            folder.close()
+            with suppress(OSError):
+                self.root.remove(vhost_folder(number))
+            raise
+        try:
+            self.root.sync()
+        except OSError:
+            log.abandon()
+            raise
+        return log
 
     def remove_vhost_log(self, number: int) -> None:
         if vhost_folder(number) in self.root.names():

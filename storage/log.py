@@ -14,6 +14,7 @@ from . import records, segments
 from .appender import Appender
 from .catalog import Catalog, Run, Segment, Track, attempt_record
 from .disk import File, Folder
+from .head import HeadWriter
 from .reader import Reader
 from .segments import SegmentFile
 from .sync import Sync
@@ -21,6 +22,8 @@ from .sync import Sync
 # A segment grows with its checkpoint, so that checkpoints stay a small part of what is written.
 _CHECKPOINT_SHARE: Final = 8
 _LARGEST_SEGMENT: Final = 1024 * 1024 * 1024
+_SMALLEST_SHARE: Final = 64  # No segment is sealed early below this part of the usual size.
+_CLOSING_BYTES: Final = 128  # CLOSED, OPENED and their commits.
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,12 @@ class Log:
         self._committed = sequence
         self._written = sequence
         self._checkpoint = sequence  # The active segment's first.
-        self._claimed = sequence  # What the last commit said was synced.
 
         self.appends = 0
+        self.durable = True
+        self._head = HeadWriter(folder)
+        self._promoted = active.number  # The newest `.log`.
+        self._checkpoint_bytes = 0
         self._segment_bytes = sizes.segment_bytes
         self._reserve_bytes = sizes.reserve_bytes
         self._limit = sizes.segment_bytes
@@ -136,15 +142,19 @@ class Log:
         self.catalog.drop(track)
 
     def read(self, run: Run, position: int) -> Message | None:
-        """None if it is damaged. OSError means that it can't be read now, and may be later."""
+        """None if it is damaged or settled. After an OSError it may be readable later."""
+        if not run.is_live(position):
+            return None
         appender = self._appender
         if run.segment is self.active and appender.written < appender.end:
             ordinal = position - run.first
             slot = records.SLOT.unpack_from(
                 self.reader.index(run, ordinal), ordinal * records.SLOT_SIZE
             )
-            if slot[1] + slot[2] > appender.written and not appender.write():
-                raise OSError(f"it is not written yet: {appender.error}")
+            if slot[1] + slot[2] > appender.written and (appender.error or not appender.write()):
+                payload = records.read(appender.unwritten(slot[1], slot[2]), 0, self.salt)
+                if payload is not None:
+                    return records.decode_message(payload)
         return self.reader.message(run, position)
 
     def has_room(self, size: int) -> bool:
@@ -169,11 +179,21 @@ class Log:
             if appender.end + self._slot_bytes >= self._limit and appender.error is None:
                 self._roll()
 
+    def holds_waste(self) -> bool:
+        """Whether the active segment is mostly dead, and worth sealing before it is full."""
+        size = self._appender.end
+        worthwhile = max(self._segment_bytes // _SMALLEST_SHARE, self._checkpoint_bytes * 2)
+        return size > worthwhile and self.active.weight * 2 < size
+
+    def roll(self) -> None:
+        """Seal the active segment now. That frees space, so it is tried on a full disk too."""
+        self.commit()
+        if self._appender.written == self._appender.end:
+            self._roll()
+
     def mark_synced(self) -> None:
-        """Say in an empty batch what is synced, so that damage to it can't pass for a torn tail."""
-        if self._claimed < self.latest <= self.synced and self._appender.error is None:
-            self._end_batch()
-            self._appender.write()
+        if self.durable:
+            self._head.write(self._promoted, self.synced, self.salt)
 
     def needs_sync(self) -> bool:
         return min(self.latest, self._written) > self.synced
@@ -191,49 +211,64 @@ class Log:
 
     def end_sync(self, job: Sync) -> None:
         self.synced = job.covered
+        self._promoted = job.files[-1][0]
         for number, _ in job.files[:-1]:
             self.reader.unsealed.pop(number).file.close()
 
     def sync_now(self) -> None:
         """Commit and sync on this thread, for when the broker starts or stops."""
         self.commit()
-        job = self.begin_sync()
-        job.run()
-        self.end_sync(job)
+        if self.needs_sync():
+            job = self.begin_sync()
+            job.run()
+            self.end_sync(job)
+        self.mark_synced()
 
-    def begin_segment(self) -> None:
+    def begin_segment(self, checkpoint: list[bytes]) -> None:
         """Fill the start of an empty active segment."""
         self._appender.raw(records.segment_header(self.active.number, self.salt))
         self._batch_start = self._appender.end
         self._open_batch()
-        for payload in self.catalog.checkpoint():
+        for payload in checkpoint:
             self._appender.record(payload)
         self._end_batch()
         self._checkpoint = self._committed
-        grown = min(self._appender.end * _CHECKPOINT_SHARE, _LARGEST_SEGMENT)
-        self._limit = max(self._segment_bytes, grown, self._appender.end * 2)
+        self.note_checkpoint(self._appender.end)
         if self._appender.write():
             self._written = self._committed
+            self._appender.has_room(0)
+
+    def note_checkpoint(self, size: int) -> None:
+        self._checkpoint_bytes = size
+        grown = min(size * _CHECKPOINT_SHARE, _LARGEST_SEGMENT)
+        self._limit = max(self._segment_bytes, grown, size * 2)
 
     def reopen(self) -> None:
         """Cancel a CLOSED record, before any delivery makes it untrue."""
         self._record(bytes([records.OPENED]))
+        opened = self.latest
         self.sync_now()
+        if self.synced < opened:
+            raise self.failure() or OSError("the log can't be written")
 
     def close(self) -> None:
         """Note exactly what has been delivered, sync, and let go of the files."""
         try:
             self.commit()
-            for track in self.catalog.tracks.values():
-                self._record(self.catalog.track_record(track))
-            self._record(bytes([records.CLOSED]))
+            appender = self._appender
+            size = len(self.catalog.tracks) * (records.PREFIX + records.TRACK_FIELDS.size)
+            # Only if the next start can cancel it, even on a full disk.
+            if self.durable and appender.allocate(appender.end + size + _CLOSING_BYTES):
+                for track in self.catalog.tracks.values():
+                    self._record(self.catalog.track_record(track))
+                self._record(bytes([records.CLOSED]))
             self._limit = _LARGEST_SEGMENT * 2  # A checkpoint after it would hide that record.
             self.sync_now()
-            self.mark_synced()
         finally:
             self.abandon()
 
     def abandon(self) -> None:
+        self._head.close()
         self.reader.close()
         self.folder.close()
 
@@ -254,7 +289,6 @@ class Log:
 
     def _end_batch(self) -> None:
         self._committed += 1
-        self._claimed = self.synced
         size = self._appender.end - self._batch_start
         fields = (records.COMMIT_MAGIC, self._committed, self.synced, size)
         self._appender.record(records.COMMIT_FIELDS.pack(*fields))
@@ -269,18 +303,20 @@ class Log:
             if run.live and run.slots is not None
         ]
         summary = segments.summary(indexes, old.end, self.salt)
+        checkpoint = self.catalog.checkpoint()
+        size = sum([records.PREFIX + len(payload) for payload in checkpoint]) + _CLOSING_BYTES
         file: File | None = None
         try:
             file = self.folder.create(segments.file_name(self.active.number + 1, segments.NEW))
-            file.allocate(self._reserve_bytes)
+            old.end_with(summary)  # First: on a full disk, its reserve makes room for the next.
+            file.allocate(size)
             appender = Appender(file, 0, self.salt, self._reserve_bytes)
-            old.file.write(old.end, summary)
-            old.file.truncate(old.end + len(summary))
         except OSError as error:
-            old.error = error
             if file is not None:
                 with suppress(OSError):
                     file.close()
+            old.retry()
+            old.error = error
             return
         self.catalog.seal(self.active)
         self.active.baseline = max(old.end, self.active.weight)
@@ -289,4 +325,4 @@ class Log:
         self.reader.unsealed[self.active.number] = SegmentFile(file, self.salt)
         self._appender = appender
         self._slot_bytes = 0
-        self.begin_segment()
+        self.begin_segment(checkpoint)

@@ -1,6 +1,7 @@
 """Reads indexes and messages back from a log's segments, through caches of a fixed size."""
 
 import logging
+from contextlib import closing
 from typing import Final
 
 from librt.strings import read_u32_le
@@ -35,7 +36,10 @@ class Reader:
             if run.slots is not None:
                 index = run.slots.getvalue()
             else:
-                slots = self._file(run.segment.number).slots(run.track.id, run.first, run.count)
+                source = self._file(run.segment.number)
+                slots = source.slots(run.track.id, run.first, run.count)
+                if source.salvaged is not None:
+                    self._report(run, "in its summary, so the rest of it is read in its place")
                 index = slots if len(slots) == run.count * SLOT_SIZE else _spread(slots, run.count)
             self._cached_bytes += len(index) - self._cached.pop(run, 0)
             while self._cached_bytes > INDEX_CACHE_BYTES:
@@ -56,23 +60,29 @@ class Reader:
         payload = source.record(offset, size)
         if payload is not None and payload[0] == records.MESSAGE:
             return records.decode_message(payload)
-        self._keep_aside(run.segment.number, offset, source.file.read(offset, size))
+        if size:
+            kept = self._keep_aside(run, offset, source.file.read(offset, size))
+            self._report(run, f"at offset {offset}: that message will not be delivered, and {kept}")
+        else:
+            lost = f"message {position} of track {run.track.id} is missing"
+            self._report(run, f"where its summary can't tell: {lost}, and will not be delivered")
         return None
 
-    def _keep_aside(self, number: int, offset: int, data: bytes) -> None:
-        name = f"{number:010d}-{offset}.damaged"
-        file = self._folder.create(name)
+    def _keep_aside(self, run: Run, offset: int, data: bytes) -> str:
+        name = f"{run.segment.number:010d}-{offset}.{segments.DAMAGED}"
         try:
-            file.write(0, data)
-        finally:
-            file.close()
-        report = (
-            f"{self._folder.path}/{segments.file_name(number)} is damaged at offset {offset}: "
-            f"that message will not be delivered, and its bytes are kept in {name}"
-        )
-        logger.error("%s", report)
-        if len(self.damage) < REPORTS_KEPT:
-            self.damage.append(report)
+            with closing(self._folder.create(name)) as file:
+                file.write(0, data)
+        except OSError as error:  # A full disk must not stop the queue from draining.
+            return f"its bytes could not be kept ({error.strerror})"
+        return f"its bytes are kept in {name}"
+
+    def _report(self, run: Run, detail: str) -> None:
+        report = f"{self._folder.path}/{segments.file_name(run.segment.number)} is damaged {detail}"
+        if report not in self.damage:
+            logger.error("%s", report)
+            if len(self.damage) < REPORTS_KEPT:
+                self.damage.append(report)
 
     def _file(self, number: int) -> SegmentFile:
         source = self.unsealed.get(number)
@@ -102,5 +112,6 @@ def _spread(slots: bytes, count: int) -> bytes:
     index = bytearray(count * SLOT_SIZE)
     for at in range(0, len(slots), SLOT_SIZE):
         ordinal: int = read_u32_le(slots, at)
-        index[ordinal * SLOT_SIZE : (ordinal + 1) * SLOT_SIZE] = slots[at : at + SLOT_SIZE]
+        if ordinal < count:
+            index[ordinal * SLOT_SIZE : (ordinal + 1) * SLOT_SIZE] = slots[at : at + SLOT_SIZE]
     return bytes(index)

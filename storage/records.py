@@ -57,6 +57,18 @@ COMMIT_FIELDS: Final = struct.Struct("<8sqqI")  # sequence, last synced sequence
 SLOT: Final = struct.Struct("<IIIIqq")
 SLOT_SIZE: Final = 32
 
+_FIXED_SIZES: Final = {
+    PLACE: PLACE_FIELDS.size,
+    SETTLE: SETTLE_FIELDS.size,
+    ATTEMPT: ATTEMPT_FIELDS.size,
+    DROP: DROP_FIELDS.size,
+    COMMIT: COMMIT_FIELDS.size,
+    TRACK: TRACK_FIELDS.size,
+    CLOSED: 1,
+    OPENED: 1,
+    TRAILER: TRAILER_FIELDS.size,
+}
+
 _PERSISTENT: Final = 1
 _DEAD_LETTERED: Final = 2
 _EXTRA_KEYS: Final = 4
@@ -89,6 +101,46 @@ def read(data: bytes, at: int, salt: int) -> bytes | None:
         return None
     payload = data[at + PREFIX : at + PREFIX + size]
     return payload if checksum(payload, salt) == expected else None
+
+
+def is_well_formed(payload: bytes) -> bool:
+    """Whether it is of a known kind, and as long as that kind must be."""
+    kind = payload[0]
+    size = len(payload)
+    if kind == MESSAGE:
+        return _body_offset(payload) <= size
+    if kind == DEFINE:
+        if size < DEFINE_FIELDS.size:
+            return False
+        key_size: int = read_u32_le(payload, 1)
+        return DEFINE_FIELDS.size + key_size <= size
+    if kind == RUN:
+        return size >= RUN_FIELDS.size
+    if kind == INDEX:
+        return size % SLOT_SIZE == INDEX_FIELDS.size
+    if kind == DIRECTORY:
+        return size % DIRECTORY_ENTRY.size == 1
+    return kind == UNDEFINE or size == _FIXED_SIZES.get(kind, 0)
+
+
+def _body_offset(payload: bytes) -> int:
+    """Beyond the end of a message's payload if that is malformed."""
+    beyond = len(payload) + 1
+    if len(payload) < 41:
+        return beyond
+    size: int = read_u32_le(payload, 37)
+    at = 41 + payload[35] + payload[36] + size
+    if payload[33] & _EXTRA_KEYS:
+        if at + 4 > len(payload):
+            return beyond
+        count: int = read_u32_le(payload, at)
+        at += 4
+        for _ in range(count):
+            if at + 4 > len(payload):
+                return beyond
+            size = read_u32_le(payload, at)
+            at += 4 + size
+    return at
 
 
 def segment_header(number: int, salt: int) -> bytes:

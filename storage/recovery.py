@@ -6,9 +6,9 @@ from contextlib import closing, suppress
 
 from . import segments
 from .catalog import Catalog
-from .disk import Folder
+from .disk import File, Folder
 from .log import Log, Sizes
-from .replay import Replay
+from .replay import Replay, Scan
 from .sync import promote
 
 logger = logging.getLogger("leveret.storage")
@@ -22,11 +22,11 @@ def create_log(folder: Folder, sizes: Sizes) -> Log:
         if (error := log.failure()) is not None:
             raise error
         promote(folder, 1, log.reader.unsealed[1].file)
-        _mark_head(folder, 1)
     except OSError:
         log.reader.close()
         raise
     log.synced = log.latest
+    log.mark_synced()
     return log
 
 
@@ -34,14 +34,16 @@ def create_scratch_log(folder: Folder, sizes: Sizes) -> Log:
     """A log in place of whatever the folder held. It starts even if the disk is full."""
     for name in folder.names():
         folder.remove(name)
-    return _begin(folder, segments.LOG, sizes)
+    log = _begin(folder, segments.LOG, sizes)
+    log.durable = False
+    return log
 
 
 def _begin(folder: Folder, suffix: str, sizes: Sizes) -> Log:
     catalog = Catalog()
     file = folder.create(segments.file_name(1, suffix))
     log = Log(folder, catalog, catalog.segment(1), file, 0, 0, secrets.randbits(32), sizes)
-    log.begin_segment()
+    log.begin_segment([])
     return log
 
 
@@ -61,10 +63,7 @@ def open_log(folder: Folder, sizes: Sizes) -> Log:
     folder.sync()
     for scan in replay.scans:
         with closing(folder.open(scan.name, writable=True)) as file:
-            if scan is not last:
-                file.truncate(scan.summary_end)
-            elif scan.summary_end or scan.torn_bytes:
-                file.truncate(scan.end)
+            _trim(file, scan, scan is last)
             if scan is replay.scans[0]:
                 file.sync()
             else:
@@ -74,7 +73,6 @@ def open_log(folder: Folder, sizes: Sizes) -> Log:
             "%s/%s: cut %d bytes at offset %d that were never synced, and so never confirmed",
             *(folder.path, last.name, last.torn_bytes, last.end),
         )
-    _mark_head(folder, last.number)
 
     for number in segments.numbers(folder.names(), segments.LOG):
         segment = catalog.segment(number)  # So that the janitor learns of dead ones too.
@@ -87,14 +85,25 @@ def open_log(folder: Folder, sizes: Sizes) -> Log:
     file = folder.open(segments.file_name(last.number), writable=True)
     active = catalog.segment(last.number)
     log = Log(folder, catalog, active, file, last.end, replay.sequence, replay.salt, sizes)
-    log.reopen()
+    log.note_checkpoint(last.checkpoint_end)
+    try:
+        if replay.closed_cleanly:
+            log.reopen()
+    except OSError:
+        log.reader.close()
+        raise
     return log
 
 
-def _mark_head(folder: Folder, newest: int) -> None:
-    with suppress(OSError):  # It is only a check, and a full disk must not stop a start.
-        heads = segments.numbers(folder.names(), segments.HEAD)
-        if heads != [newest]:
-            for number in heads:
-                folder.remove(segments.file_name(number, segments.HEAD))
-            folder.create(segments.file_name(newest, segments.HEAD)).close()
+def _trim(file: File, scan: Scan, active: bool) -> None:
+    """Leave in a segment just what replay accepted."""
+    end = scan.end if active else scan.summary_end
+    # A sync that fails may leave pages that can be read, but that no later sync will write.
+    file.write(scan.synced_end, file.read(scan.synced_end, end - scan.synced_end))
+    if not active:
+        file.truncate(end)
+    elif scan.summary_end or scan.torn_bytes:
+        size = file.size()
+        file.truncate(end)
+        with suppress(OSError):
+            file.allocate(size)  # At once, before a full disk takes the reserve.

@@ -10,6 +10,7 @@ from . import records, segments
 from .catalog import MESSAGE_WEIGHT, RUN_LIMIT, Catalog, Run, Segment
 from .disk import Folder
 from .errors import Damage
+from .head import read_head
 
 
 class Scan:
@@ -21,6 +22,9 @@ class Scan:
         self.end = 0
         self.summary_end = 0  # Not zero if the segment is sealed.
         self.torn_bytes = 0
+        self.stop = 0  # Where reading ended, which may be within a batch.
+        self.checkpoint_end = 0
+        self.synced_end = 0  # What comes before is known to have been synced.
 
 
 class Replay:
@@ -31,6 +35,7 @@ class Replay:
         self.salt = 0
         self.closed_cleanly = False
         self._folder = folder
+        self._synced = 0  # According to the head file.
         self._message = Message(b"", b"", b"", b"")
         self._message_at = 0
         self._message_size = 0
@@ -39,7 +44,9 @@ class Replay:
         """Raises Damage."""
         names = self._folder.names()
         logs = segments.numbers(names, segments.LOG)
-        newest = max([1, *logs, *segments.numbers(names, segments.HEAD)])
+        head = read_head(self._folder)
+        self._synced = 0 if head is None else head.synced
+        newest = max([1 if head is None else head.segment, *logs])
         if newest not in logs:
             raise self._damage(segments.file_name(newest), 0, "the file is missing")
         scan = self._scan(newest, segments.file_name(newest))
@@ -47,6 +54,9 @@ class Replay:
             self.scans.append(scan)
             name = segments.file_name(scan.number + 1, segments.NEW)
             scan = self._scan(scan.number + 1, name) if scan.summary_end and name in names else None
+        if self._synced > self.sequence:
+            last = self.scans[-1]
+            raise self._damage(last.name, last.stop, "what was synced from here on is unreadable")
         present = {*logs, *[scan.number for scan in self.scans]}
         for segment in self.catalog.segments.values():
             if segment.runs and segment.number not in present:
@@ -58,7 +68,7 @@ class Replay:
     def _scan(self, number: int, name: str) -> Scan | None:
         """Apply a segment's whole batches. None for a `.new` one that never got started."""
         with closing(self._folder.open(name)) as file:
-            data = file.read(0, file.size())
+            data = segments.read_all(file)
         first = not self.scans
         salt = records.segment_salt(data, number)
         if salt is None:
@@ -72,6 +82,8 @@ class Replay:
         batch: list[tuple[int, bytes]] = []
         at = records.SEGMENT_HEADER.size
         while (payload := records.read(data, at, self.salt)) is not None:
+            if not records.is_well_formed(payload):
+                raise self._damage(name, at, "a record is malformed")
             batch.append((at, payload))
             at += records.PREFIX + len(payload)
             if payload[0] == records.TRAILER:
@@ -86,6 +98,9 @@ class Replay:
                 else:  # A checkpoint of what has just been replayed.
                     self.catalog.seal(self.catalog.segment(number - 1))
                 self.sequence = sequence
+                if first and (sequence <= self._synced or not scan.end):
+                    scan.synced_end = at
+                scan.checkpoint_end = scan.checkpoint_end or at
                 scan.end = at
                 batch = []
 
@@ -95,6 +110,7 @@ class Replay:
             return None
         if self._synced_according_to(data, scan.end) > self.sequence:
             raise self._damage(name, at, "a record that was synced fails its checksum")
+        scan.stop = at
         if not scan.summary_end:
             scan.torn_bytes = len(data[scan.end :].rstrip(b"\0"))
         return scan
@@ -104,7 +120,7 @@ class Replay:
         synced = 0
         while (at := data.find(records.COMMIT_MAGIC, at + 1)) >= 0:
             payload = records.read(data, at - records.PREFIX, self.salt)
-            if payload is not None:
+            if payload is not None and records.is_well_formed(payload):
                 synced = max(synced, records.COMMIT_FIELDS.unpack(payload)[2])
         return synced
 
@@ -126,7 +142,7 @@ class Replay:
                 self._message_size = records.PREFIX + len(payload)
             _, track_id, position = records.PLACE_FIELDS.unpack_from(payload)
             track = catalog.track(track_id)
-            if position != track.next_position:
+            if position != track.next_position or not self._message_size:
                 return False
             catalog.place(track, segment, self._message_at, self._message_size, self._message)
         elif kind == records.SETTLE:
@@ -151,10 +167,12 @@ class Replay:
         elif kind == records.TRACK:
             _, track_id, position, delivered_end = records.TRACK_FIELDS.unpack(payload)
             track = catalog.track(track_id)
+            if track.runs and position != track.next_position:
+                return False
             track.next_position = position
             track.delivered_end = delivered_end
         elif kind == records.RUN:
-            self._restore_run(payload)
+            return self._restore_run(segment, payload)
         elif kind not in (records.COMMIT, records.CLOSED, records.OPENED):
             return False
         return True
@@ -163,13 +181,22 @@ class Replay:
         run = self.catalog.track(track_id).seek(position)
         return run if run is not None and run.first <= position else None
 
-    def _restore_run(self, payload: bytes) -> None:
-        _, track, number, first, count, live, body_bytes = records.RUN_FIELDS.unpack_from(payload)
-        run = self.catalog.add_run(self.catalog.track(track), self.catalog.segment(number), first)
+    def _restore_run(self, segment: Segment, payload: bytes) -> bool:
+        _, owner, number, first, count, live, body_bytes = records.RUN_FIELDS.unpack_from(payload)
+        track = self.catalog.track(owner)
+        bitmap = payload[records.RUN_FIELDS.size :]
+        settled = int.from_bytes(bitmap, "little")
+        if not 0 < live == count - settled.bit_count() or not len(bitmap) * 8 <= RUN_LIMIT >= count:
+            return False
+        if number >= segment.number or first + count > track.next_position:
+            return False
+        if settled >> count or track.seek(first) is not None:
+            return False
+        run = self.catalog.add_run(track, self.catalog.segment(number), first)
         run.count = count
         run.live = live
         run.body_bytes = body_bytes
         run.segment.weight += body_bytes + live * MESSAGE_WEIGHT
-        bitmap = payload[records.RUN_FIELDS.size :]
         if bitmap:
             run.settled = bytearray(bitmap.ljust(RUN_LIMIT >> 3, b"\0"))
+        return True

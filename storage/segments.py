@@ -1,7 +1,7 @@
 """Segment files: their names, and the summary that ends a sealed one."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from librt.strings import BytesWriter
@@ -13,9 +13,11 @@ from .disk import File
 NEW: Final = "new"
 LOG: Final = "log"
 COMPACTING: Final = "tmp"
-HEAD: Final = "head"  # An empty file that names the newest `.log`, so that its loss is noticed.
+DAMAGED: Final = "damaged"  # The bytes of one message, kept aside.
 
 _NAME: Final = re.compile(r"(\d{10})\.(\w+)")
+# Where a record may begin: a length under 1 GiB, a checksum and a kind. Zeros never match.
+_RECORD_START: Final = re.compile(rb"(?!\0{4})...[\x00-\x3f]....[\x01-\x0f]", re.DOTALL)
 _TRAILER_SIZE: Final = records.PREFIX + records.TRAILER_FIELDS.size
 
 # A run's track and first position, and its slots.
@@ -50,15 +52,33 @@ def summary(indexes: list[RunIndex], offset: int, salt: int) -> bytes:
 def salvage(data: bytes, salt: int) -> Iterator[tuple[int, bytes]]:
     """The offset and payload of every whole record in a segment, stepping over damage."""
     at = records.SEGMENT_HEADER.size
-    end = len(data.rstrip(b"\0"))
-    while at < end:
-        plausible = at + records.PREFIX < len(data) and 0 < data[at + 8] <= records.TRAILER
-        payload = records.read(data, at, salt) if plausible else None
-        if payload is None:
-            at += 1
-        else:
-            yield at, payload
+    while at < len(data):
+        payload = records.read(data, at, salt)
+        if payload is not None:
+            if records.is_well_formed(payload):
+                yield at, payload
             at += records.PREFIX + len(payload)
+            continue
+        candidate = _RECORD_START.search(data, at + 1)
+        if candidate is None:
+            return
+        at = candidate.start()
+
+
+def places(found: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, int, int, bytes]]:
+    """From what `salvage` found: a track and position, and its message's offset and payload."""
+    message_at = 0
+    message = b""
+    end = 0
+    for offset, payload in found:
+        if payload[0] == records.MESSAGE:
+            message_at, message = offset, payload
+        elif payload[0] != records.PLACE or offset != end:
+            message = b""  # A PLACE beyond a hole may be that of a message in the hole.
+        end = offset + records.PREFIX + len(payload)
+        if message:
+            _, track, position = records.PLACE_FIELDS.unpack_from(payload)
+            yield track, position, message_at, message
 
 
 class SegmentFile:
@@ -67,6 +87,7 @@ class SegmentFile:
     def __init__(self, file: File, salt: int) -> None:
         self.file = file
         self.salt = salt
+        self.salvaged: dict[int, dict[int, bytes]] | None = None  # Slots, if the summary failed.
         self._directory: bytes | None = None
 
     def record(self, offset: int, size: int) -> bytes | None:
@@ -76,6 +97,13 @@ class SegmentFile:
         """A run's slots in order. Those of messages that compaction left out are missing."""
         slots = self.summarised_slots(track, first)
         return self._salvaged_slots(track, first, count) if slots is None else slots
+
+    def summarised_runs(self) -> list[tuple[int, int]] | None:
+        """The track and first position of each, or None if the summary's directory is damaged."""
+        directory = self._read_directory()
+        if not directory:
+            return None
+        return [entry[:2] for entry in records.DIRECTORY_ENTRY.iter_unpack(directory[1:])]
 
     def summarised_slots(self, track: int, first: int) -> bytes | None:
         """A run's slots as the summary has them, or None if that is damaged."""
@@ -89,31 +117,34 @@ class SegmentFile:
             return None
         _, _, offset, size = records.DIRECTORY_ENTRY.unpack_from(self._directory, at)
         payload = self.record(offset, size)
-        return payload[len(key) :] if payload is not None and payload.startswith(key) else None
+        if payload is None or not payload.startswith(key) or not records.is_well_formed(payload):
+            return None
+        return payload[len(key) :]
 
     def _read_directory(self) -> bytes:
         trailer = self.record(max(0, self.file.size() - _TRAILER_SIZE), _TRAILER_SIZE)
-        if trailer is None or trailer[0] != records.TRAILER:
+        if trailer is None or trailer[0] != records.TRAILER or not records.is_well_formed(trailer):
             return b""
         _, offset, size = records.TRAILER_FIELDS.unpack(trailer)
-        return self.record(offset, size) or b""
+        payload = self.record(offset, size)
+        if payload is None or payload[0] != records.DIRECTORY:
+            return b""
+        return payload if records.is_well_formed(payload) else b""
 
     def _salvaged_slots(self, track: int, first: int, count: int) -> bytes:
         """A summary only repeats what the records say, so damage to it loses nothing."""
-        slots = BytesWriter()
-        message_at = 0
-        message = b""
-        end = 0
-        for offset, payload in salvage(self.file.read(0, self.file.size()), self.salt):
-            if payload[0] == records.MESSAGE:
-                message_at, message = offset, payload
-            elif payload[0] != records.PLACE or offset != end:
-                message = b""  # A PLACE beyond a hole may be that of a message in the hole.
-            end = offset + records.PREFIX + len(payload)
-            if message:
-                _, owner, position = records.PLACE_FIELDS.unpack_from(payload)
-                if owner == track and first <= position < first + count:
-                    size = records.PREFIX + len(message)
-                    decoded = records.decode_message(message)
-                    records.write_slot(slots, position - first, message_at, size, decoded)
-        return slots.getvalue()
+        if self.salvaged is None:
+            data = read_all(self.file)
+            self.salvaged = {}
+            for owner, position, offset, payload in places(salvage(data, self.salt)):
+                slot = BytesWriter()
+                message = records.decode_message(payload)
+                records.write_slot(slot, 0, offset, records.PREFIX + len(payload), message)
+                self.salvaged.setdefault(owner, {})[position] = slot.getvalue()[4:]
+        slots = self.salvaged.get(track, {})
+        ordinals = [ordinal for ordinal in range(count) if first + ordinal in slots]
+        return b"".join([each.to_bytes(4, "little") + slots[first + each] for each in ordinals])
+
+
+def read_all(file: File) -> bytes:
+    return file.read(0, file.size())

@@ -24,8 +24,3 @@ def promote(folder: Folder, number: int, file: File) -> None:
     file.sync()
     folder.rename(segments.file_name(number, segments.NEW), segments.file_name(number))
     folder.sync()
-    head = segments.file_name(number, segments.HEAD)
-    try:
-        folder.rename(segments.file_name(number - 1, segments.HEAD), head)
-    except OSError:
-        return  # The marker is only a check, and the next start puts it right.
