@@ -3,6 +3,7 @@
 import os
 import pty
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -39,6 +40,7 @@ def test_version():
     assert succeed(None, "--version") == f"leveret {version('leveret')}\n"
 
 
+@pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")
 def test_completion_in_bash():
     script = """eval "$(leveret completion bash)"
         COMP_WORDS=(leveret queue pur); COMP_CWORD=2
