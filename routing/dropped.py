@@ -1,12 +1,143 @@
-"""A bounded record of the messages that a virtual host let go of."""
+"""A bounded record of the messages that a virtual host let go of.
+
+A source is one reason, queue, exchange and routing key. When the record is full, the room is
+shared out evenly among sources, so a noisy one crowds out only itself.
+"""
+
+from collections import deque
+from typing import Final
 
 from ..protocol.message import Message
+from . import dead_letter
+
+MAX_ENTRIES: Final = 1000
+MAX_SOURCE_ENTRIES: Final = 100
+MAX_BYTES: Final = 8 * 1024 * 1024
+MAX_BODY_BYTES: Final = 1024 * 1024
+
+UNROUTABLE: Final = "unroutable"
+REASONS: Final = {
+    UNROUTABLE: UNROUTABLE,
+    dead_letter.EXPIRED: "expired",
+    dead_letter.MAXLEN: "overflowed",
+    dead_letter.REJECTED: "rejected",
+    dead_letter.DELIVERY_LIMIT: "over-delivered",
+}
+
+
+class Source:
+    def __init__(self, reason: str, queue: str | None, exchange: bytes, routing_key: bytes) -> None:
+        self.reason = reason
+        self.queue = queue
+        self.exchange = exchange
+        self.routing_key = routing_key
+        self.count = 0  # Since it came into the record.
+        self.drops: deque[Drop] = deque()  # Oldest first.
+        # Sources that are alike count as one, first by their place and then by their key.
+        place = b"/".join([reason.encode(), _shape((queue or "").encode()), _shape(exchange)])
+        self.kinship = [place, _shape(routing_key)]
+
+
+class Drop:
+    def __init__(self, id: int, time_ms: int, message: Message) -> None:
+        self.id = id
+        self.time_ms = time_ms
+        self.message = message
+        self.body_bytes = len(message.body)
+
+    def is_whole(self) -> bool:
+        return len(self.message.body) == self.body_bytes
+
+    def size(self) -> int:
+        return len(self.message.body) + len(self.message.properties)
+
+    def forget_body(self) -> None:
+        self.message = self.message.copy()  # Queues may share it.
+        self.message.body = b""
+
+
+def _shape(name: bytes) -> bytes:
+    """The same for names that differ only in a number, a UUID or what the broker generated."""
+    return name.partition(b"amq.gen-")[0].translate(None, b"0123456789abcdef-")
+
+
+def _by_turns(sources: list[Source], level: int) -> list[Drop]:
+    """Their drops, most worth keeping first: each kin in turn gives its newest."""
+    if level == len(sources[0].kinship) or len(sources) == 1:
+        rows = [list(reversed(source.drops)) for source in sources]
+    else:
+        kin: dict[bytes, list[Source]] = {}
+        for source in sources:
+            kin.setdefault(source.kinship[level], []).append(source)
+        rows = [_by_turns(each, level + 1) for each in kin.values()]
+    ranked: list[Drop] = []
+    turn = 0
+    while rows:
+        ranked += [row[turn] for row in rows]
+        turn += 1
+        rows = [row for row in rows if len(row) > turn]
+    return ranked
 
 
 class Dropped:
     def __init__(self) -> None:
-        self.totals: dict[str, int] = {}
+        self.keeps_bodies = True
+        self.totals: dict[str, int] = {}  # By reason. They never fall.
+        self.sources: dict[tuple[str, str | None, bytes, bytes], Source] = {}
+        self._last_id = 0
+        self._entries = 0
+        self._bytes = 0
 
     def record(self, reason: str, queue: str | None, message: Message, now_ms: int) -> None:
         """`reason` is "unroutable", with no queue, or one of those in `dead_letter`."""
+        reason = REASONS[reason]
         self.totals[reason] = self.totals.get(reason, 0) + 1
+        key = (reason, queue, message.exchange, message.routing_key)
+        source = self.sources.get(key)
+        if source is None:
+            source = self.sources[key] = Source(reason, queue, key[2], key[3])
+        self._last_id += 1
+        drop = Drop(self._last_id, now_ms, message)
+        if not self.keeps_bodies or drop.body_bytes > MAX_BODY_BYTES:
+            drop.forget_body()
+        source.count += 1
+        source.drops.append(drop)
+        self._bytes += drop.size()
+        if len(source.drops) > MAX_SOURCE_ENTRIES:
+            oldest: Drop = source.drops.popleft()
+            self._bytes -= oldest.size()
+        else:
+            self._entries += 1
+        if self._entries > MAX_ENTRIES or self._bytes > MAX_BYTES:
+            self._make_room()
+
+    def _make_room(self) -> None:
+        """Free half of whichever has run out, so that this is seldom needed."""
+        entries = MAX_ENTRIES // 2 if self._entries > MAX_ENTRIES else MAX_ENTRIES
+        room = MAX_BYTES // 2 if self._bytes > MAX_BYTES else MAX_BYTES
+        kept: set[Drop] = set()
+        self._bytes = 0
+        for drop in _by_turns(self.newest_sources(), 0)[:entries]:
+            if self._bytes + drop.size() > room:
+                drop.forget_body()
+            if self._bytes + drop.size() <= room:
+                self._bytes += drop.size()
+                kept.add(drop)
+        self._entries = len(kept)
+        for source in self.sources.values():
+            source.drops = deque([drop for drop in source.drops if drop in kept])
+        self.sources = {key: source for key, source in self.sources.items() if source.drops}
+
+    def newest_sources(self) -> list[Source]:
+        return sorted(self.sources.values(), key=lambda source: -source.drops[-1].id)
+
+    def remove(self, source: Source, drop: Drop) -> bool:
+        """False if it had left the record already."""
+        if drop not in source.drops:
+            return False
+        source.drops.remove(drop)
+        self._entries -= 1
+        self._bytes -= drop.size()
+        if not source.drops:
+            del self.sources[source.reason, source.queue, source.exchange, source.routing_key]
+        return True

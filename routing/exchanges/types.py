@@ -6,10 +6,29 @@ from typing import Final
 from ...protocol.errors import PreconditionFailed
 from .base import Exchange, ExchangeSpec
 from .consistent_hash import ConsistentHashExchange
+from .delayed import DelayedExchange
 from .direct import DirectExchange
 from .fanout import FanoutExchange
 from .headers import HeadersExchange
 from .topic import TopicExchange
+
+DELAYED: Final = "x-delayed-message"
+
+
+def _delayed(spec: ExchangeSpec) -> Exchange:
+    inner = spec.arguments.get("x-delayed-type")
+    if not isinstance(inner, str):
+        raise PreconditionFailed(
+            "Invalid argument, 'x-delayed-type' must be an existing exchange type"
+        )
+    if inner == DELAYED:
+        raise PreconditionFailed(
+            f"Invalid argument, '{DELAYED}' can't be used for 'x-delayed-type'"
+        )
+    return DelayedExchange(
+        spec, make_exchange(ExchangeSpec(spec.name, inner, arguments=spec.arguments))
+    )
+
 
 TYPES: Final[dict[str, Callable[[ExchangeSpec], Exchange]]] = {
     "direct": DirectExchange,
@@ -17,6 +36,7 @@ TYPES: Final[dict[str, Callable[[ExchangeSpec], Exchange]]] = {
     "topic": TopicExchange,
     "headers": HeadersExchange,
     "x-consistent-hash": ConsistentHashExchange,
+    DELAYED: _delayed,
 }
 
 

@@ -1,0 +1,202 @@
+"""Delayed-message exchanges: a message waits for its `x-delay`, and is routed only then.
+
+It waits in a track of the exchange's own, stored with its due time as `enqueued_ms`. So a restart
+reads the indexes alone, and a release and its routing are in one batch.
+"""
+
+import logging
+import math
+from decimal import Decimal
+from typing import TYPE_CHECKING, Final
+
+from ...protocol import properties
+from ...protocol.message import Message
+from ...protocol.tables import decode_value, encode_value
+from ...storage.catalog import Run, Track
+from ...storage.log import Log
+from ...storage.records import SLOT, SLOT_SIZE
+from .. import router
+from ..arguments import describe
+from ..binding import Binding, Sink, Targets
+from ..lanes import OWNER_SHIFT
+from ..scheduler import BYTES_PER_UNIT_SHIFT
+from ..timetable import LATEST_MS, Timetable
+from .base import Exchange, ExchangeSpec
+
+if TYPE_CHECKING:
+    from ..vhost import VirtualHost
+
+_HEADER: Final = b"x-delay"
+_RELEASE_COST: Final = 24
+_RETRY_MS: Final = 1000  # After the disk has failed a read or a write.
+
+logger: Final = logging.getLogger("leveret.routing")
+
+
+def delay_ms(message: Message) -> int:
+    """What its header asks for, as a number of any type or as text. 0 if it asks for none."""
+    encoded = properties.get_header(message.properties, _HEADER)
+    value: object = None if encoded is None else decode_value(encoded)
+    if isinstance(value, bool) or not isinstance(value, (int, float, Decimal, str, bytes)):
+        return 0
+    try:
+        number = float(value)
+    except ValueError:
+        return 0
+    return math.ceil(min(number, float(LATEST_MS))) if number > 0 else 0
+
+
+def released(message: Message) -> Message:
+    """With its delay negated, which tells consumers of it and holds it up in no other exchange."""
+    delay = -delay_ms(message)
+    encoded = b"I" + delay.to_bytes(4, "big", signed=True) if delay >= -(2**31) else None
+    twin = message.copy()
+    twin.properties = properties.with_headers(
+        message.properties, {_HEADER: encoded or encode_value(delay)}
+    )
+    return twin
+
+
+class Hold(Sink):
+    """An exchange's waiting messages, each known by its position."""
+
+    def __init__(self, exchange: Exchange, vhost: "VirtualHost") -> None:
+        super().__init__("hold", "", exchange.stored)  # Nameless, so that no queue is taken for it.
+        self.timetable = Timetable()
+        self._exchange = exchange
+        self._vhost = vhost
+        memory = vhost.bodies.memory
+        self._log: Log = vhost.log if self.stored else memory.spill
+        self._track: Track = (
+            vhost.log.catalog.track(exchange.id << OWNER_SHIFT)
+            if self.stored
+            else memory.new_track()
+        )
+        for run in self._track.runs:
+            if run.live:
+                self._recover(run)
+        vhost.scheduler.defer(exchange)
+
+    def _recover(self, run: Run) -> None:
+        index = self._log.reader.index(run, run.count - 1)
+        times_ms: list[int | None] = [slot[4] for slot in SLOT.iter_unpack(index)]
+        if run.live < run.count:
+            for ordinal in range(run.count):
+                if not run.is_live(run.first + ordinal):
+                    times_ms[ordinal] = None
+        self.timetable.add_stretch(run.first, times_ms)
+
+    def body_bytes(self) -> int:
+        return sum([run.body_bytes for run in self._track.runs])
+
+    def push(self, message: Message) -> bool:
+        scheduler = self._vhost.scheduler
+        waiting = message.copy()
+        # One more, since the clock is rounded down and a message must not be early.
+        waiting.enqueued_ms = min(scheduler.now_ms + delay_ms(message) + 1, LATEST_MS)
+        self.timetable.add(waiting.enqueued_ms, self._track.next_position)
+        self._log.append(self._track, waiting)
+        scheduler.call_at(self._exchange, waiting.enqueued_ms)
+        return True
+
+    def _run_of(self, position: int) -> Run | None:
+        run = self._track.seek(position)
+        return run if run is not None and run.is_live(position) else None
+
+    def read(self, position: int) -> Message | None:
+        """None if it is gone or damaged. OSError if it can't be read for now."""
+        run = self._run_of(position)
+        return None if run is None or self.deleted else self._log.read(run, position)
+
+    def remove(self, position: int) -> bool:
+        """False if it is gone already. OSError, and no change, as for `read`."""
+        run = self._run_of(position)
+        if run is None or self.deleted:
+            return False
+        ordinal = position - run.first
+        slot = SLOT.unpack_from(self._log.reader.index(run, ordinal), ordinal * SLOT_SIZE)
+        self.timetable.remove(slot[4], position)
+        self._log.settle(run, position, 1, slot[3])
+        return True
+
+    def purge(self) -> int:
+        count = self.timetable.count
+        self.timetable = Timetable()
+        for run in self._track.runs[::-1]:
+            if run.live:
+                self._log.settle(run, run.first, run.count, run.body_bytes)
+        return count
+
+    def drop(self) -> None:
+        if not self.deleted:
+            self.deleted = True
+            self.timetable = Timetable()
+            self._vhost.scheduler.cancel(self._exchange)
+            self._log.drop(self._track)
+
+    def release_due(self) -> None:
+        """As far as the turn's budget goes. It says when to come back."""
+        vhost = self._vhost
+        scheduler = vhost.scheduler
+        while (first := self.timetable.first()) is not None:
+            if first[0] > scheduler.now_ms or scheduler.budget <= 0:
+                scheduler.call_at(self._exchange, max(first[0], scheduler.now_ms))
+                return
+            try:
+                self._release(first[1])
+            except OSError as error:
+                subject = describe("exchange", self._exchange.name, vhost.name)
+                logger.warning("%s cannot release its messages for now: %s", subject, error)
+                scheduler.call_at(self._exchange, scheduler.now_ms + _RETRY_MS)
+                return
+
+    def _release(self, position: int) -> None:
+        vhost = self._vhost
+        failure = vhost.log.failure() or vhost.bodies.memory.spill.failure()
+        if failure is not None:
+            raise OSError(str(failure))
+        vhost.scheduler.budget -= _RELEASE_COST
+        waiting = self.read(position)
+        self.remove(position)
+        if waiting is not None:
+            vhost.scheduler.budget -= len(waiting.body) >> BYTES_PER_UNIT_SHIFT
+            message = released(waiting)
+            sinks = router.route(vhost.exchanges, self._exchange, message)
+            vhost.enqueue(message, sinks, False, vhost.counts)
+
+
+class DelayedExchange(Exchange):
+    """`inner` is of the type that `x-delayed-type` names, and does the matching."""
+
+    def __init__(self, spec: ExchangeSpec, inner: Exchange) -> None:
+        super().__init__(spec)
+        self.inner = inner
+        self._hold: Hold | None = None
+        self._held = Targets()
+
+    @property
+    def hold(self) -> Hold:
+        assert self._hold is not None
+        return self._hold
+
+    def opened(self, vhost: "VirtualHost") -> None:
+        self._hold = Hold(self, vhost)
+        self._held.add(self._hold)
+
+    def closed(self) -> None:
+        self.hold.drop()
+
+    def run(self) -> None:
+        self.hold.release_due()
+
+    def check_binding(self, binding: Binding) -> None:
+        self.inner.check_binding(binding)
+
+    def add(self, binding: Binding) -> None:
+        self.inner.add(binding)
+
+    def remove(self, binding: Binding) -> None:
+        self.inner.remove(binding)
+
+    def match(self, message: Message, routing_key: bytes) -> Targets:
+        return self._held if delay_ms(message) else self.inner.match(message, routing_key)
