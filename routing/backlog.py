@@ -65,12 +65,14 @@ class Backlog:
 
     def __init__(self) -> None:
         self.count = 0
+        self.taken = 0
         self.stored: Cursor | None = None
         self.spilled: Cursor | None = None
         # Whose turn it is: a byte for each stretch of messages from the same log.
         self._stretches = bytearray()
         self._left = 0  # Of the stretch in hand, which has no limit.
         self._from_spill = False
+        self._begun = 0  # How many stretches.
 
     def recover(self, cursor: Cursor, count: int) -> None:
         self.stored = cursor
@@ -94,8 +96,9 @@ class Backlog:
             stretches.append(source + 1)
 
     def next(self, lane: "Lane") -> Entry | None:
-        if self._left == 0:
+        while self._left == 0:
             stretch = self._stretches.pop(0)
+            self._begun += 1
             self._left = stretch & _STRETCH_LIMIT
             self._from_spill = stretch >= _SPILLED
         cursor = self.spilled if self._from_spill else self.stored
@@ -103,9 +106,19 @@ class Backlog:
         entry = cursor.next(lane)
         self._left -= 1
         self.count -= 1
+        self.taken += 1
         if entry is not None:
             entry.spilled = self._from_spill
         return entry
+
+    def leave_out(self, twin: "Backlog") -> None:
+        """Forget what a copy, which is ahead, has just returned. The caller must settle it."""
+        if twin._begun == self._begun:
+            self._left -= 1
+        else:
+            self._stretches[twin._begun - self._begun - 1] -= 1
+        self.count -= 1
+        twin.taken -= 1
 
     def cursors(self) -> list[Cursor]:
         return [cursor for cursor in (self.stored, self.spilled) if cursor is not None]
@@ -113,6 +126,8 @@ class Backlog:
     def copy(self) -> "Backlog":
         twin = Backlog()
         twin.count = self.count
+        twin.taken = self.taken
+        twin._begun = self._begun
         twin.stored = None if self.stored is None else self.stored.copy()
         twin.spilled = None if self.spilled is None else self.spilled.copy()
         twin._stretches = bytearray(self._stretches)

@@ -1,7 +1,9 @@
 """The ready messages of one priority, in order: requeued ones, those in memory, those on disk."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from heapq import heappop, heappush
+from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from ..protocol.message import NEVER, Message
@@ -165,3 +167,78 @@ class Lane:
         self._first = self._last = None
         self._backlog = None
         self.count = 0
+
+
+class Sieve:
+    """Goes through a lane in order, and can take out the entry in hand. One to a lane at a time.
+
+    The lane may be used between slices, each of which begins with `resume`.
+    """
+
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+        self._left = lane.count  # So that it ends, however fast the lane is filled.
+        self._in_requeued = True
+        self._order = -(1 << 61)  # Of the last requeued entry that it gave.
+        self._linked: Entry | None = None  # The last linked entry that it gave and that stayed,
+        self._before: Entry | None = None  # and the one before that.
+        self._backlogs: tuple[Backlog, Backlog] | None = None  # The lane's, and a copy ahead of it.
+
+    def resume(self) -> None:
+        if self._in_requeued:
+            self.lane._requeued.sort(key=itemgetter(0))  # A sorted list is still a heap.
+
+    def next(self) -> Entry | None:
+        """OSError if an index can't be read for now."""
+        entry = self._find() if self._left else None
+        if entry is not None:
+            self._left -= 1
+        return entry
+
+    def _requeued_end(self) -> int:
+        return bisect_right(self.lane._requeued, self._order, key=itemgetter(0))
+
+    def _find(self) -> Entry | None:
+        lane = self.lane
+        if self._in_requeued:
+            at = self._requeued_end()
+            if at < len(lane._requeued):
+                self._order, requeued = lane._requeued[at]
+                return requeued
+            self._in_requeued = False
+        if self._backlogs is not None:
+            backlog, twin = self._backlogs
+            if backlog.taken <= twin.taken:
+                return twin.next(lane) if twin.count and backlog is lane._backlog else None
+            self._backlogs = None  # Consumers have overtaken it.
+        before = self._linked
+        if before is not None and before.next is None and before is not lane._last:
+            before = None  # It has left the lane, and so have all that were ahead of it.
+        entry = lane._first if before is None else before.next
+        if entry is not None:
+            self._before, self._linked = before, entry
+        elif lane._backlog is not None:
+            self._backlogs = (lane._backlog, lane._backlog.copy())
+            return self._find()
+        return entry
+
+    def remove(self, entry: Entry) -> None:
+        """Only for `Lanes.remove`."""
+        lane = self.lane
+        lane.count -= 1
+        if self._in_requeued:
+            del lane._requeued[self._requeued_end() - 1]
+        elif self._backlogs is not None:
+            backlog, twin = self._backlogs
+            backlog.leave_out(twin)
+            if backlog.count == 0:
+                lane._backlog = None
+        else:
+            before = self._linked = self._before
+            if before is None:
+                lane._first = entry.next
+            else:
+                before.next = entry.next
+            if lane._last is entry:
+                lane._last = before
+            entry.next = None

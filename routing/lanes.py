@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Final
 from ..protocol.message import Message
 from ..storage.catalog import Run, Track
 from .entry import Bodies, Entry
-from .lane import Lane
+from .lane import Lane, Sieve
 
 if TYPE_CHECKING:
     from .queue import Queue
@@ -167,6 +167,18 @@ class Lanes:
     def entries(self) -> Iterator[Entry]:
         for lane in self._filled[::-1] + self.stale[::-1]:
             yield from lane.entries()
+
+    def sieves(self) -> list[Sieve]:
+        """Highest priority first. They last for one generation, and none of it may be stale."""
+        return [Sieve(lane) for lane in self._filled[::-1]]
+
+    def remove(self, sieve: Sieve, entry: Entry) -> None:
+        """Take out what the sieve has just given. The caller must settle it at once."""
+        sieve.remove(entry)
+        self.count -= 1
+        self.body_bytes -= entry.size
+        if sieve.lane.count == 0:
+            self._filled.remove(sieve.lane)
 
     def purge(self) -> None:
         """OSError if the disk can't be read, and then nothing has changed."""

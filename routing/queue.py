@@ -38,6 +38,8 @@ class Queue(Sink):
         self.id = id
         self.generation = 0
         self.former_arguments: list[Table] = []  # From before it was altered; still declarable.
+        self.ttl_since_ms = 0  # When an alter gave it a TTL, or a shorter one.
+        self.spared = False  # An alter has left it over its limit, until the next publish.
         self.owner: object = None  # The connection, if it is exclusive.
         self.options = options
         self.consumers = Consumers(options.single_active, self.quorum)
@@ -66,6 +68,14 @@ class Queue(Sink):
             self.touch()
         self.options = options
         self._scheduler.wake(self)
+
+    def alter(self, options: QueueOptions) -> None:
+        """Like `configure`, but the change itself discards nothing."""
+        before = self.options
+        if options.ttl_ms != UNLIMITED and not UNLIMITED < before.ttl_ms <= options.ttl_ms:
+            self.ttl_since_ms = self._scheduler.now_ms
+        self.spared = options.exceeded_by(self.lanes.count, self.lanes.body_bytes)
+        self.configure(options)
 
     def touch(self) -> None:
         """Note a use, which holds off `x-expires`."""
@@ -103,6 +113,7 @@ class Queue(Sink):
         if lane.count == 1:
             self._scheduler.wake(self)  # A new head may have a new deadline.
         if options.drops_head and options.exceeded_by(lanes.count, lanes.body_bytes):
+            self.spared = False
             if self.vhost.dead_lettering:  # Not now, or a chain of full queues would recurse.
                 self._scheduler.wake(self)
             else:
@@ -187,6 +198,9 @@ class Queue(Sink):
 
     def _trim(self) -> None:
         lanes = self.lanes
+        if self.spared:
+            self.spared = self.options.exceeded_by(lanes.count, lanes.body_bytes)
+            return
         while (
             self.options.exceeded_by(lanes.count, lanes.body_bytes) and self._scheduler.budget > 0
         ):
@@ -198,6 +212,8 @@ class Queue(Sink):
 
     def _deadline_ms(self, entry: Entry) -> int:
         ttl_ms = self.options.ttl_ms
+        if ttl_ms != UNLIMITED and entry.enqueued_ms < self.ttl_since_ms:
+            ttl_ms += self.ttl_since_ms - entry.enqueued_ms
         if entry.expiration_ms != NEVER and (ttl_ms == UNLIMITED or entry.expiration_ms < ttl_ms):
             ttl_ms = entry.expiration_ms
         return NEVER if ttl_ms == UNLIMITED else entry.enqueued_ms + ttl_ms

@@ -42,6 +42,8 @@ def store_queue(log: Log, queue: "Queue") -> None:
             "arguments": queue.spec.arguments,
             "former_arguments": queue.former_arguments,
             "generation": queue.generation,
+            "ttl_since_ms": queue.ttl_since_ms,
+            "spared": queue.spared,
         }
         put(log, "queue", queue.encoded_name, fields)
 

@@ -112,6 +112,7 @@ class Broker:
         timeout_ms = settings.consumer_timeout_ms or 0
         vhost = open_vhost(name, self._attach(log), self.scheduler, self.memory, timeout_ms)
         vhost.broker_queue_type = settings.default_queue_type
+        vhost.dropped.keeps_bodies = settings.dropped_bodies
         self.vhosts[name] = vhost
         self._numbers[name] = number
         if catcher := settings.unroutable_exchange:
@@ -157,6 +158,8 @@ class Broker:
                 connection.close(ConnectionForced(f"vhost '{name}' is deleted"))
         for queue in list(vhost.queues.values()):
             vhost.remove_queue(queue)  # For their share of the spill log.
+        for exchange in vhost.exchanges.values():
+            exchange.closed()  # Likewise.
         vhost.close()
         del self.vhosts[name]
         self.retired.add(vhost.totals())
