@@ -45,6 +45,7 @@ HOT = (
     "routing/router.py",
     "routing/scheduler.py",
     "routing/session.py",
+    "routing/timetable.py",
     "routing/vhost.py",
     "server/alarms.py",
     "server/commits.py",
