@@ -109,10 +109,10 @@ class Session(Task):
         return self.is_writable()
 
     def resume(self) -> None:
-        starved = self.starved
+        starved = list(self.starved)
         self.starved = {}
-        # The last to be held up was the last to be served, so the others go first.
-        for consumer in list(starved)[::-1]:
+        # The first to be held up is the one that took the last of the room, so it goes last.
+        for consumer in starved[1:] + starved[:1]:
             self._resume(consumer)
 
     def _resume(self, consumer: Consumer) -> None:
@@ -230,10 +230,10 @@ class Session(Task):
             entry.consumer = None
             consumer.unacked -= 1
             self._in_window -= 1
-            if consumer.following is None:
-                self._resume(consumer)
             if self.starved and self.global_prefetch:
                 self.resume()
+            if consumer.following is None:
+                self._resume(consumer)
         if outcome == ACKED:
             self.counts.acked += 1
             queue.ack(entry)

@@ -118,7 +118,7 @@ class Output(Flushable):
 
     def _resume_sessions(self) -> None:
         self._resuming = False
-        starved, self.starved = self.starved, {}
+        starved, self.starved = list(self.starved), {}
         with self._turns:
-            for session in list(starved)[::-1]:  # The last to be held up had the last turn.
+            for session in starved[1:] + starved[:1]:  # The first to be held up had the last turn.
                 session.resume()
