@@ -9,13 +9,13 @@ from .errors import FrameError, PreconditionFailed
 from .message import Message
 from .tables import (
     Table,
+    check_entries,
     decode_entries,
     decode_value,
     encode_entries,
     join_entries,
     long_string,
     short_string,
-    skip_value,
     split_entries,
     to_bytes,
     to_text,
@@ -79,8 +79,8 @@ def _field_end(data: bytes, at: int, flag: int) -> int:
 def inspect(message: Message, depth: int) -> int:
     """Check the properties in one pass, and note in the message what the broker acts on.
 
-    Returns the flags of those that need a closer look: HEADERS for CC or BCC, REPLY_TO for direct
-    reply-to, EXPIRATION and USER_ID.
+    Returns the flags of those that need a closer look: HEADERS if there may be a CC or BCC,
+    REPLY_TO for direct reply-to, EXPIRATION and USER_ID.
     """
     data = message.properties
     if len(data) < 2:
@@ -99,28 +99,15 @@ def inspect(message: Message, depth: int) -> int:
             elif flag == PRIORITY:
                 message.priority = data[at]
             elif flag == HEADERS:
-                notable |= _inspect_headers(data, at + 4, stop, depth)
+                check_entries(data, at + 4, stop, depth)
+                if b"CC" in data and (b"\x02CC" in data or b"\x03BCC" in data):
+                    notable |= HEADERS
             elif flag == REPLY_TO and data[at] == 21 and data[at + 1 : stop] == DIRECT_REPLY_TO:
                 notable |= REPLY_TO
             at = stop
         flag >>= 1
     if at != len(data):
         raise FrameError("the content properties have bytes left over")
-    return notable
-
-
-def _inspect_headers(data: bytes, at: int, end: int, depth: int) -> int:
-    notable = 0
-    while at < end:
-        size = data[at]
-        stop = skip_value(data, at + 1 + size, end, depth)
-        if (
-            size <= 3
-            and data[at + size] == 0x43
-            and data[at + 1 : at + 1 + size] in (b"CC", b"BCC")
-        ):
-            notable = HEADERS
-        at = stop
     return notable
 
 

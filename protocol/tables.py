@@ -33,6 +33,7 @@ _NUMBERS: Final = {
 }
 _SIZED: Final = 254
 _UNKNOWN: Final = 255
+_NO_VALUE: Final = "a field table ends where a value is due"
 
 
 def _width(kind: int) -> int:
@@ -64,26 +65,40 @@ def to_bytes(text: str) -> bytes:
 def skip_value(data: bytes, at: int, end: int, depth: int) -> int:
     """Check the typed value at `at`, which may nest `depth` deep; return where it ends."""
     if at >= end:
-        raise FrameError("a field table ends where a value is due")
-    kind = data[at]
-    width = _WIDTHS[kind]
-    stop = at + 1 + width
-    if width == _SIZED:
-        stop = at + 5
-        if stop <= end:
-            size: int = read_u32_be(data, at + 1)
-            stop += size
-    elif width == _UNKNOWN:
-        raise FrameError(f"a field table holds the unknown type {kind:#04x}")
-    if stop > end:
+        raise FrameError(_NO_VALUE)
+    return _walk(data, at, end, depth, False, True)
+
+
+def check_entries(data: bytes, at: int, end: int, depth: int) -> None:
+    _walk(data, at, end, depth, True, False)
+
+
+def _walk(data: bytes, at: int, end: int, depth: int, keyed: bool, just_one: bool) -> int:
+    while at < end:
+        if keyed:
+            at += 1 + data[at]
+            if at >= end:
+                raise FrameError(_NO_VALUE)
+        kind = data[at]
+        width = _WIDTHS[kind]
+        if width < _SIZED:
+            at += 1 + width
+        elif width == _UNKNOWN:
+            raise FrameError(f"a field table holds the unknown type {kind:#04x}")
+        else:
+            start = at = at + 5
+            if at <= end:
+                size: int = read_u32_be(data, at - 4)
+                at += size
+            if kind in (TABLE, ARRAY) and at <= end:
+                if depth <= 0:
+                    raise FrameError("field tables are nested deeper than max_table_depth allows")
+                _walk(data, start, at, depth - 1, kind == TABLE, False)
+        if just_one:
+            break
+    if at > end:
         raise FrameError("a value runs past the end of its field table")
-    if kind in (TABLE, ARRAY):
-        if depth <= 0:
-            raise FrameError("field tables are nested deeper than max_table_depth allows")
-        at += 5
-        while at < stop:
-            at = skip_value(data, at + 1 + data[at] if kind == TABLE else at, stop, depth - 1)
-    return stop
+    return at
 
 
 def split_entries(data: bytes, depth: int = DEPTH_CEILING) -> list[tuple[bytes, bytes]]:
