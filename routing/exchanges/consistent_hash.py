@@ -13,6 +13,7 @@ from ...protocol.message import Message
 from ...protocol.tables import to_bytes, to_text
 from ..binding import Binding, Destination, Targets
 from .base import NOWHERE, Exchange, ExchangeSpec
+from .headers import comparable
 
 _PROPERTIES: Final = ("correlation_id", "message_id", "timestamp")
 MAX_WEIGHT: Final = 1 << 31
@@ -33,7 +34,9 @@ class ConsistentHashExchange(Exchange):
     def __init__(self, spec: ExchangeSpec) -> None:
         super().__init__(spec)
         header = spec.arguments.get("hash-header")
-        self._header = None if header is None else to_bytes(str(header))
+        if not isinstance(header, str | None):
+            raise PreconditionFailed("hash-header must be a string")
+        self._header = None if header is None else to_bytes(header)
         self._property: object = spec.arguments.get("hash-property")
         if self._property is not None:
             if header is not None:
@@ -76,7 +79,8 @@ class ConsistentHashExchange(Exchange):
 
     def _hashed(self, message: Message) -> bytes:
         if self._header is not None:
-            return properties.get_header(message.properties, self._header) or b""
+            value = properties.get_header(message.properties, self._header)
+            return b"" if value is None else comparable(value)
         if self._property is not None:
             return to_bytes(str(properties.decode(message.properties).get(str(self._property))))
         return message.routing_key

@@ -12,7 +12,7 @@ MODES: Final = ("all", "any", "all-with-x", "any-with-x")
 _PRESENT: Final = b"V"  # A void value in a binding asks only that the header be there.
 
 
-def _comparable(encoded: bytes) -> bytes:
+def comparable(encoded: bytes) -> bytes:
     """Equal for values that match: widths don't count, nor whether bytes are called a string."""
     if encoded[0] == tables.STRING or encoded[0] == tables.BYTES:
         return b"S" + encoded[1:]
@@ -26,7 +26,7 @@ def facts(message: Message) -> set[bytes]:
         name = tables.short_string(key)
         if name + _PRESENT not in met:
             met.add(name + _PRESENT)
-            met.add(name + _comparable(value))
+            met.add(name + comparable(value))
     return met
 
 
@@ -37,7 +37,7 @@ class Rule:
         self.needs_all = mode.startswith("all")
         self.conditions = {
             name: tables.short_string(tables.to_bytes(name))
-            + _comparable(tables.encode_value(value))
+            + comparable(tables.encode_value(value))
             for name, value in binding.arguments.items()
             if name != "x-match" and (mode.endswith("with-x") or not name.startswith("x-"))
         }

@@ -5,7 +5,6 @@ from pamqp.base import Frame
 from pamqp.commands import Basic, Confirm, Tx
 
 from ...protocol.errors import (
-    InternalError,
     NotAllowed,
     PreconditionFailed,
     Unsupported,
@@ -16,7 +15,7 @@ from ...routing.session import RETURNED
 from ...routing.transaction import Transaction
 from .channel import Channel
 from .confirms import Confirms
-from .declaring import REPLY_TO, Handlers, readable_queue, reply
+from .declaring import REPLY_TO, Handlers, readable_queue, reply, retry_or_fail
 
 
 def qos(channel: Channel, method: Basic.Qos) -> None:
@@ -61,7 +60,8 @@ def get(channel: Channel, method: Basic.Get) -> None:
     try:
         got = channel.get(queue, method.no_ack)
     except OSError as error:
-        raise InternalError(f"cannot read {queue.describe()} for now: {error.strerror}") from None
+        retry_or_fail(channel, queue, error)
+        return
     if got is None:
         reply(channel, method, Basic.GetEmpty)
         return

@@ -25,6 +25,10 @@ _CLOSE = commands.Connection.Close.index.to_bytes(4)
 CLOSE_OK = commands.Connection.CloseOk.index.to_bytes(4)
 _HANDLERS = {**declaring.HANDLERS, **consuming.HANDLERS}
 
+# aio-pika tears down open channels in tasks that its close() doesn't wait for. RabbitMQ takes long
+# enough over the close for them to finish; a quicker answer leaves them pending.
+AIORMQ_CLOSE_MS = 10
+
 logger = logging.getLogger("leveret.server")
 
 
@@ -65,9 +69,7 @@ def on_method(
     output = connection.output
     if number == 0:
         if isinstance(method, commands.Connection.Close):
-            connection.wind_up("the client closed it", logging.INFO)
-            # The client closes the socket: Go's takes our closing it first for a failure.
-            output.send(0, commands.Connection.CloseOk)
+            _agree_to_close(connection)
         elif isinstance(method, commands.Connection.UpdateSecret):
             output.send(0, commands.Connection.UpdateSecretOk)  # Passwords don't expire.
         else:
@@ -90,6 +92,22 @@ def on_method(
         handler(channel, method)
     else:
         raise CommandInvalid("unimplemented method")
+
+
+def _agree_to_close(connection: "Connection") -> None:
+    """The socket is left for the client to close: Go's can take an early end for a failure."""
+
+    def answer() -> None:
+        if connection.transport is not None:
+            with connection.turns:
+                connection.output.send(0, commands.Connection.CloseOk)
+
+    tidying = bool(connection.channels) and connection.client_properties.get("product") == "aiormq"
+    connection.wind_up("the client closed it", logging.INFO)
+    if tidying:
+        connection.turns.runtime.call_later(AIORMQ_CLOSE_MS, answer)
+    else:
+        answer()
 
 
 def _open_channel(connection: "Connection", number: int) -> None:

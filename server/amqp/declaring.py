@@ -19,6 +19,7 @@ from .channel import Channel
 Handlers = dict[type[Frame], Callable[[Channel, Any], None]]
 
 REPLY_TO = DIRECT_REPLY_TO.decode()
+READ_RETRY_MS = 20
 
 
 def reply(channel: Channel, request: Frame, kind: type[Frame], **fields: Any) -> None:
@@ -47,6 +48,14 @@ def readable_queue(channel: Channel, name: str) -> LiveQueue:
     queue = channel.vhost.queue(name)
     topology.check_owner(queue, channel.connection)
     return queue
+
+
+def retry_or_fail(channel: Channel, queue: LiveQueue, error: OSError) -> None:
+    """A read has failed. If the data is only on its way, the method is read again shortly."""
+    if not isinstance(error, BlockingIOError):
+        raise InternalError(f"cannot read {queue.describe()} for now: {error.strerror}") from None
+    channel.connection.splitter.step_back()
+    channel.connection.wait(READ_RETRY_MS)
 
 
 def declare_exchange(channel: Channel, method: Exchange.Declare) -> None:
@@ -116,7 +125,8 @@ def purge_queue(channel: Channel, method: Queue.Purge) -> None:
     try:
         count = queue.purge()
     except OSError as error:
-        raise InternalError(f"cannot read {queue.describe()} for now: {error.strerror}") from None
+        retry_or_fail(channel, queue, error)
+        return
     reply_when_durable(channel, method, Queue.PurgeOk, message_count=count)
 
 

@@ -156,8 +156,7 @@ class Handshake:
             f"Login was refused using authentication mechanism {connection.mechanism}. "
             "For details see the broker logfile."
         )
-        offered = connection.mechanism in self._broker.logins.mechanisms(self._certificate())
-        if offered and connection.has_capability("authentication_failure_close"):
+        if login.understood and connection.has_capability("authentication_failure_close"):
             connection.announce_close(refusal, 0)
         else:
             connection.close(refusal)

@@ -1,0 +1,1 @@
+"""Random use of the broker, checked against a plain model."""
