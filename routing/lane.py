@@ -1,9 +1,7 @@
 """The ready messages of one priority, in order: requeued ones, those in memory, those on disk."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
 from heapq import heappop, heappush
-from operator import itemgetter
 from typing import TYPE_CHECKING
 
 from ..protocol.message import NEVER, Message
@@ -24,10 +22,10 @@ class Lane:
         self.count = 0
         self._bodies = bodies
         self._spill_track: Track | None = None
-        self._requeued: list[tuple[int, Entry]] = []  # A heap, by order.
-        self._first: Entry | None = None
-        self._last: Entry | None = None
-        self._backlog: Backlog | None = None
+        self.requeued: list[tuple[int, Entry]] = []  # A heap, by order.
+        self.first: Entry | None = None
+        self.last: Entry | None = None
+        self.backlog: Backlog | None = None
         self._order = 0
 
     def recover(self, track: Track) -> int:
@@ -35,8 +33,8 @@ class Lane:
         self.track = track
         self.count = sum([run.live for run in track.runs])
         if self.count:
-            self._backlog = Backlog()
-            self._backlog.recover(Cursor(self._bodies.log, track, 0), self.count)
+            self.backlog = Backlog()
+            self.backlog.recover(Cursor(self._bodies.log, track, 0), self.count)
         return sum([run.body_bytes for run in track.runs])
 
     def store(self, message: Message) -> Run:
@@ -60,7 +58,7 @@ class Lane:
         self.count += 1
         bodies = self._bodies
         log = bodies.log
-        if self._backlog is None and bodies.memory.has_room(len(message.body), busy):
+        if self.backlog is None and bodies.memory.has_room(len(message.body), busy):
             entry = self.entry(message, run)
             entry.deliveries = deliveries
             entry.redelivered = deliveries > 0
@@ -72,28 +70,40 @@ class Lane:
                 if self._spill_track is None:
                     self._spill_track = bodies.memory.new_track()
                 run = log.append(self._spill_track, message)
-            if self._backlog is None:
-                self._backlog = Backlog()
-            self._backlog.add(log, run.track, log is not bodies.log)
+            if self.backlog is None:
+                self.backlog = Backlog()
+            self.backlog.add(log, run.track, log is not bodies.log)
         if deliveries and run is not None:
             log.note_attempt(run, run.track.next_position - 1, deliveries, NEVER)
 
+    def inherit(self, former: Entry, run: Run | None) -> None:
+        """The message that was just added had this entry in another lane, and was delivered."""
+        if self.backlog is None and self.last is not None:
+            self.last.redelivered = True
+        track = self._spill_track if run is None else run.track
+        if track is not None and (run is not None or self.backlog is not None):
+            track.delivered_end = track.next_position
+        due_ms = former.not_before_ms()
+        if run is not None and due_ms != NEVER:
+            position = run.track.next_position - 1
+            self._bodies.log.note_attempt(run, position, former.deliveries, due_ms)
+
     def requeue(self, entry: Entry) -> None:
         self.count += 1
-        heappush(self._requeued, (entry.order, entry))
+        heappush(self.requeued, (entry.order, entry))
 
     def head(self) -> Entry:
         """The lane must not be empty. OSError if an index can't be read for now."""
-        if self._requeued:
-            return self._requeued[0][1]
-        entry = self._first
+        if self.requeued:
+            return self.requeued[0][1]
+        entry = self.first
         if entry is None:
-            backlog = self._backlog
+            backlog = self.backlog
             assert backlog is not None
             entry = backlog.next(self)
             assert entry is not None
             if backlog.count == 0:
-                self._backlog = None
+                self.backlog = None
             self._order += 1
             entry.order = self._order
             self._link(entry)
@@ -102,26 +112,26 @@ class Lane:
     def pop(self) -> None:
         """Remove what `head` has just returned."""
         self.count -= 1
-        if self._requeued:
-            heappop(self._requeued)
+        if self.requeued:
+            heappop(self.requeued)
             return
-        entry = self._first
+        entry = self.first
         assert entry is not None
-        self._first = entry.next
+        self.first = entry.next
         entry.next = None
-        if self._first is None:
-            self._last = None
+        if self.first is None:
+            self.last = None
 
     def _link(self, entry: Entry) -> None:
-        if self._last is None:
-            self._first = entry
+        if self.last is None:
+            self.first = entry
         else:
-            self._last.next = entry
-        self._last = entry
+            self.last.next = entry
+        self.last = entry
 
     def _resident(self) -> list[Entry]:
-        entries = [pair[1] for pair in sorted(self._requeued)]
-        entry = self._first
+        entries = [pair[1] for pair in sorted(self.requeued)]
+        entry = self.first
         while entry is not None:
             entries.append(entry)
             entry = entry.next
@@ -129,16 +139,17 @@ class Lane:
 
     def entries(self) -> Iterator[Entry]:
         """A look at each in order. If the lane changes meanwhile, some may already be settled."""
-        backlog = None if self._backlog is None else self._backlog.copy()
+        backlog = None if self.backlog is None else self.backlog.copy()
         yield from self._resident()
         while backlog is not None and backlog.count:
             entry = backlog.next(self)
-            if entry is not None:
-                yield entry
+            if entry is None:
+                return
+            yield entry
 
     def begun_runs(self) -> list[tuple[Cursor, list[Entry]]]:
         """All the reading that a purge needs, so that it can fail before anything has changed."""
-        cursors = [] if self._backlog is None else self._backlog.cursors()
+        cursors = [] if self.backlog is None else self.backlog.cursors()
         return [(cursor, cursor.finish_run(self)) for cursor in cursors]
 
     def purge(self, begun_runs: list[tuple[Cursor, list[Entry]]]) -> None:
@@ -163,82 +174,7 @@ class Lane:
         for entry in self._resident():
             self._bodies.unload(entry)
             entry.next = None  # One by one: freeing a long chain at once would overflow the stack.
-        self._requeued = []
-        self._first = self._last = None
-        self._backlog = None
+        self.requeued = []
+        self.first = self.last = None
+        self.backlog = None
         self.count = 0
-
-
-class Sieve:
-    """Goes through a lane in order, and can take out the entry in hand. One to a lane at a time.
-
-    The lane may be used between slices, each of which begins with `resume`.
-    """
-
-    def __init__(self, lane: Lane) -> None:
-        self.lane = lane
-        self._left = lane.count  # So that it ends, however fast the lane is filled.
-        self._in_requeued = True
-        self._order = -(1 << 61)  # Of the last requeued entry that it gave.
-        self._linked: Entry | None = None  # The last linked entry that it gave and that stayed,
-        self._before: Entry | None = None  # and the one before that.
-        self._backlogs: tuple[Backlog, Backlog] | None = None  # The lane's, and a copy ahead of it.
-
-    def resume(self) -> None:
-        if self._in_requeued:
-            self.lane._requeued.sort(key=itemgetter(0))  # A sorted list is still a heap.
-
-    def next(self) -> Entry | None:
-        """OSError if an index can't be read for now."""
-        entry = self._find() if self._left else None
-        if entry is not None:
-            self._left -= 1
-        return entry
-
-    def _requeued_end(self) -> int:
-        return bisect_right(self.lane._requeued, self._order, key=itemgetter(0))
-
-    def _find(self) -> Entry | None:
-        lane = self.lane
-        if self._in_requeued:
-            at = self._requeued_end()
-            if at < len(lane._requeued):
-                self._order, requeued = lane._requeued[at]
-                return requeued
-            self._in_requeued = False
-        if self._backlogs is not None:
-            backlog, twin = self._backlogs
-            if backlog.taken <= twin.taken:
-                return twin.next(lane) if twin.count and backlog is lane._backlog else None
-            self._backlogs = None  # Consumers have overtaken it.
-        before = self._linked
-        if before is not None and before.next is None and before is not lane._last:
-            before = None  # It has left the lane, and so have all that were ahead of it.
-        entry = lane._first if before is None else before.next
-        if entry is not None:
-            self._before, self._linked = before, entry
-        elif lane._backlog is not None:
-            self._backlogs = (lane._backlog, lane._backlog.copy())
-            return self._find()
-        return entry
-
-    def remove(self, entry: Entry) -> None:
-        """Only for `Lanes.remove`."""
-        lane = self.lane
-        lane.count -= 1
-        if self._in_requeued:
-            del lane._requeued[self._requeued_end() - 1]
-        elif self._backlogs is not None:
-            backlog, twin = self._backlogs
-            backlog.leave_out(twin)
-            if backlog.count == 0:
-                lane._backlog = None
-        else:
-            before = self._linked = self._before
-            if before is None:
-                lane._first = entry.next
-            else:
-                before.next = entry.next
-            if lane._last is entry:
-                lane._last = before
-            entry.next = None

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Final
 from ..protocol.message import Message
 from ..storage.catalog import Run, Track
 from .entry import Bodies, Entry
-from .lane import Lane, Sieve
+from .lane import Lane
+from .sieve import Sieve
 
 if TYPE_CHECKING:
     from .queue import Queue
@@ -90,7 +91,7 @@ class Lanes:
             self._returns += 1
             entry.order = self._returns
         elif self._current.get(lane.priority) is not lane:
-            lane = entry.lane = self._sorted_lane(lane.priority)
+            lane = entry.lane = self._sorted_lane(self._priority_of(entry))
             self._returns += 1
             entry.order = self._returns - (1 << 60)  # Ahead of all that the new lane has had.
         if lane.count == 0:
@@ -98,6 +99,14 @@ class Lanes:
         lane.requeue(entry)
         self.count += 1
         self.body_bytes += entry.size
+
+    def _priority_of(self, entry: Entry) -> int:
+        """Its own, or that of its lane if it can't be read."""
+        try:
+            message = self._bodies.load(entry)
+        except OSError:
+            message = None
+        return entry.lane.priority if message is None else message.priority
 
     def _fill(self, lane: Lane) -> None:
         filled = self._filled
@@ -160,7 +169,9 @@ class Lanes:
         if message is not None:
             target = self._sorted_lane(message.priority)
             run = target.store(message) if self._queue.stores(message) else None
-            self.add(target, message, run, False, max(entry.deliveries, int(entry.redelivered)))
+            self.add(target, message, run, False, entry.deliveries)
+            if entry.redelivered:
+                target.inherit(entry, run)
         self._bodies.settle(entry)
         return entry.size
 

@@ -14,9 +14,9 @@ from ..protocol.errors import AMQPError, PreconditionFailed
 from ..protocol.message import Message
 from ..protocol.tables import decode_value, to_bytes
 from .entry import Entry
-from .lane import Sieve
 from .queue import Queue
 from .scheduler import BYTES_PER_UNIT_SHIFT, Callback
+from .sieve import Sieve
 
 _COST = 16  # Of one message, in units of the turn's budget.
 _SORTING_WAIT_MS = 20
@@ -70,7 +70,7 @@ class Move:
         source: Queue,
         destination: Queue | None,
         count: int | None = None,
-        wanted: Callable[[Message], bool] = lambda message: True,
+        wanted: Callable[[Message], bool] | None = None,
         permit: Callable[[Queue], None] = lambda queue: None,
         obstacle: Callable[[int], str | None] = lambda size: None,
     ) -> None:
@@ -148,7 +148,7 @@ class Move:
     def _consider(self, entry: Entry, take_out: Callable[[], None]) -> None:
         bodies = self.source.vhost.bodies
         found = bodies.load(entry)
-        if found is None or not self._wanted(found):
+        if found is None or (self._wanted and not self._wanted(found)):
             return
         if obstacle := self._obstacle(entry.size):
             raise PreconditionFailed(obstacle)

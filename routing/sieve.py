@@ -1,0 +1,83 @@
+"""Takes messages from the middle of a lane, and leaves the rest in order."""
+
+from bisect import bisect_right
+from operator import itemgetter
+
+from .backlog import Backlog
+from .entry import Entry
+from .lane import Lane
+
+
+class Sieve:
+    """Goes through a lane in order, and can take out the entry in hand. One to a lane at a time.
+
+    The lane may be used between slices, each of which begins with `resume`.
+    """
+
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+        self._left = lane.count  # So that it ends, however fast the lane is filled.
+        self._in_requeued = True
+        self._order = -(1 << 61)  # Of the last requeued entry that it gave.
+        self._linked: Entry | None = None  # The last linked entry that it gave and that stayed,
+        self._before: Entry | None = None  # and the one before that.
+        self._backlogs: tuple[Backlog, Backlog] | None = None  # The lane's, and a copy ahead of it.
+
+    def resume(self) -> None:
+        if self._in_requeued:
+            self.lane.requeued.sort(key=itemgetter(0))  # A sorted list is still a heap.
+
+    def next(self) -> Entry | None:
+        """OSError if an index can't be read for now."""
+        entry = self._find() if self._left else None
+        if entry is not None:
+            self._left -= 1
+        return entry
+
+    def _requeued_end(self) -> int:
+        return bisect_right(self.lane.requeued, self._order, key=itemgetter(0))
+
+    def _find(self) -> Entry | None:
+        lane = self.lane
+        if self._in_requeued:
+            at = self._requeued_end()
+            if at < len(lane.requeued):
+                self._order, requeued = lane.requeued[at]
+                return requeued
+            self._in_requeued = False
+        if self._backlogs is not None:
+            backlog, twin = self._backlogs
+            if backlog.taken <= twin.taken:
+                return twin.next(lane) if twin.count and backlog is lane.backlog else None
+            self._backlogs = None  # Consumers have overtaken it.
+        before = self._linked
+        if before is not None and before.next is None and before is not lane.last:
+            before = None  # It has left the lane, and so have all that were ahead of it.
+        entry = lane.first if before is None else before.next
+        if entry is not None:
+            self._before, self._linked = before, entry
+        elif lane.backlog is not None:
+            self._backlogs = (lane.backlog, lane.backlog.copy())
+            return self._find()
+        return entry
+
+    def remove(self, entry: Entry) -> None:
+        """Only for `Lanes.remove`."""
+        lane = self.lane
+        lane.count -= 1
+        if self._in_requeued:
+            del lane.requeued[self._requeued_end() - 1]
+        elif self._backlogs is not None:
+            backlog, twin = self._backlogs
+            backlog.leave_out(twin)
+            if backlog.count == 0:
+                lane.backlog = None
+        else:
+            before = self._linked = self._before
+            if before is None:
+                lane.first = entry.next
+            else:
+                before.next = entry.next
+            if lane.last is entry:
+                lane.last = before
+            entry.next = None
