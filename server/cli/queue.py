@@ -18,7 +18,7 @@ from .options import (
 from .output import counted, say, show_fields, show_table
 
 # Subcommands that have a module of their own.
-MORE: dict[str, str] = {}
+MORE = {"alter": "alter:alter", "move": "move:move", "peek": "peek:peek", "tasks": "peek:tasks"}
 
 COLUMNS = {
     "VHOST": "vhost",

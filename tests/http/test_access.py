@@ -51,7 +51,7 @@ RULES = {
         GET deprecated-features deprecated-features/used
         GET vhosts vhost-limits user-limits user-limits/{user} policies operator-policies
         GET exchanges queues queues/detailed bindings
-        GET connections channels consumers consumers/{vhost}
+        GET connections channels consumers consumers/{vhost} dropped delayed
         GET healthchecks/node healthchecks/node/{node}
         GET health/checks/alarms health/checks/local-alarms health/checks/virtual-hosts
         GET health/checks/ready-to-serve-clients health/checks/reached-target-cluster-size
@@ -94,16 +94,24 @@ RULES = {
         PUT,DELETE exchanges/{vhost}/{exchange} queues/{vhost}/{queue}
         POST exchanges/{vhost}/{exchange}/publish queues/{vhost}/{queue}/get
         DELETE queues/{vhost}/{queue}/contents
+        GET queues/{vhost}/{queue}/peek queues/{vhost}/{queue}/tasks
+        PATCH queues/{vhost}/{queue}
+        POST,GET,DELETE queues/{vhost}/{queue}/move
+        POST exchanges/{vhost}/{exchange}/explain
+        GET,DELETE delayed/{vhost}/{exchange}
+        DELETE delayed/{vhost}/{exchange}/{id}
         POST bindings/{vhost}/e/{source}/{kind}/{destination}
         DELETE bindings/{vhost}/e/{source}/{kind}/{destination}/{key}
     """,
     "members": """
         GET aliveness-test/{vhost}
+        POST dropped/{vhost}/replay
     """,
     "members, administrators": """
         GET policies/{vhost} operator-policies/{vhost}
         GET vhosts/{vhost}/connections vhosts/{vhost}/channels
         GET exchanges/{vhost} exchanges/{vhost}/{exchange} queues/{vhost} queues/{vhost}/{queue}
+        GET dropped/{vhost} dropped/{vhost}/sources delayed/{vhost}
         GET bindings/{vhost} queues/{vhost}/{queue}/bindings
         GET exchanges/{vhost}/{exchange}/bindings/source
         GET exchanges/{vhost}/{exchange}/bindings/destination
@@ -142,6 +150,14 @@ BODY = {
 BODIES = {
     "parameters/{component}/{vhost}/{name}": {"value": POLICY},
     "queues/{vhost}/{queue}/import": None,
+    "queues/{vhost}/{queue}": {"arguments": {}},
+    "queues/{vhost}/{queue}/move": {"back": True},
+    "dropped/{vhost}/replay": {},
+}
+# Where the usual parts won't do.
+PATHS = {
+    "delayed/{vhost}/{exchange}": "delayed/v/later?task=t",
+    "delayed/{vhost}/{exchange}/{id}": "delayed/v/later/{id}",
 }
 
 DEFINITIONS = {
@@ -155,7 +171,11 @@ DEFINITIONS = {
     "global_parameters": [{"name": NAME, "value": 1}],
     "parameters": [{"vhost": "v", "component": "operator_policy", "name": NAME, "value": POLICY}],
     "policies": [{"vhost": "v", "name": NAME, **POLICY}],
-    "exchanges": [{"vhost": "v", "name": "x", "type": "direct", "durable": False}],
+    "exchanges": [
+        {"vhost": "v", "name": "x", "type": "direct", "durable": False},
+        {"vhost": "v", "name": "later", "type": "x-delayed-message", "durable": False}
+        | {"arguments": {"x-delayed-type": "direct"}},
+    ],
     "queues": [{"vhost": "v", "name": "q", "durable": False}],
     "bindings": [
         {"vhost": "v", "source": "x", "routing_key": "k"}
@@ -181,7 +201,10 @@ async def prepare(api):
     if not await api.get("connections"):
         await api.channel(user="owner", vhost="v")
     name = (await api.get("connections"))[0]["name"]
-    return PARTS | {"connection": name, "channel": f"{name} (1)", "port": api.server.ports["amqp"]}
+    delayed = BODY | {"properties": {"headers": {"x-delay": 10**9}}}
+    await api.post("exchanges/v/later/publish", delayed, user="owner")
+    parts = PARTS | {"id": (await api.get("delayed/v/later", user="owner"))[0]["id"]}
+    return parts | {"connection": name, "channel": f"{name} (1)", "port": api.server.ports["amqp"]}
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -191,7 +214,8 @@ async def test_only_those_whom_the_rule_names_get_through(make_api, rule):
 
     for method, route in routes_of(rule):
         for user in (None, *USERS):
-            path = re.sub(r"\{(\w+)\}", lambda hit, p=parts: quote(str(p[hit[1]])), route)
+            path = PATHS.get(route, route)
+            path = re.sub(r"\{(\w+)\}", lambda hit, p=parts: quote(str(p[hit[1]])), path)
             body = None if method == "GET" else BODIES.get(route, BODY)
             answer = await api.call(method, path, body, user=user)
 

@@ -2,6 +2,7 @@
 
 from ....routing import topology
 from ....routing.exchanges.base import Exchange
+from ....routing.exchanges.delayed import DelayedExchange
 from ....routing.vhost import VirtualHost
 from ...definitions import entries
 from ...documents import jsonable
@@ -13,6 +14,10 @@ from ..routes import Call, Routes, created
 routes = Routes()
 
 _EXCHANGE = "exchanges/{vhost}/{exchange}"
+
+
+def _messages_delayed(exchange: Exchange) -> object:
+    return exchange.hold.timetable.count if isinstance(exchange, DelayedExchange) else ABSENT
 
 
 def _fields(call: Call, homes: dict[Exchange, VirtualHost]) -> Fields[Exchange]:
@@ -29,6 +34,7 @@ def _fields(call: Call, homes: dict[Exchange, VirtualHost]) -> Fields[Exchange]:
         "internal": lambda exchange: exchange.spec.internal,
         "arguments": lambda exchange: jsonable(exchange.spec.arguments),
         "policy": policy,
+        "messages_delayed": _messages_delayed,
         "alternate_exchange": lambda each: ABSENT if each.alternate is None else each.alternate,
         **Figures(call, EXCHANGE).message_stats(),
     }

@@ -1,0 +1,109 @@
+"""Counting, listing and cancelling the messages that wait in delayed-message exchanges."""
+
+from collections.abc import AsyncIterator, Callable
+from itertools import islice
+
+from ....protocol.message import Message
+from ....routing.exchanges.delayed import DelayedExchange, Hold
+from ....routing.timetable import Due
+from ....routing.vhost import VirtualHost
+from ...definitions.entries import Row
+from ...documents import BadInput, Document
+from ...slices import in_slices
+from ..errors import not_found
+from ..listing import Listing
+from ..routes import Call, Routes
+from .readable import FILTERS, Page, iso_time, message_filter, query, refuse_unknown
+
+routes = Routes()
+
+MAX_FILTERED_OFFSET = 10_000  # What a search skips, it must keep in memory.
+_HOLD = "delayed/{vhost}/{exchange}"
+
+
+def _hold(call: Call) -> Hold:
+    exchange = call.exchange
+    call.access.check("read", "exchange", exchange.name)
+    if not isinstance(exchange, DelayedExchange):
+        raise BadInput(f"exchange '{exchange.name}' is not of type x-delayed-message")
+    return exchange.hold
+
+
+def _summary(vhost: VirtualHost, exchange: DelayedExchange) -> Row:
+    first = exchange.hold.timetable.first()
+    return {
+        "vhost": vhost.name,
+        "exchange": exchange.name,
+        "delayed_type": exchange.inner.spec.type,
+        "messages": exchange.hold.timetable.count,
+        "message_bytes": exchange.hold.body_bytes(),
+        "next_due": first and iso_time(first[0]),
+    }
+
+
+@routes.add("GET", "delayed", "delayed/{vhost}")
+def count_delayed(call: Call) -> object:
+    exchanges = [
+        (vhost, exchange)
+        for vhost in call.vhosts
+        if (access := call.broker.users.access(call.user.name, vhost.name))
+        for exchange in vhost.exchanges.values()
+        if isinstance(exchange, DelayedExchange) and access.allows("read", exchange.name)
+    ]
+    return Listing((_summary(*each) for each in exchanges), order=("vhost", "exchange"))
+
+
+async def _search(hold: Hold, wanted: Callable[[Message], bool]) -> AsyncIterator[Due]:
+    async for due in in_slices(hold.timetable.by_block()):
+        if (message := hold.read(due[1])) is not None and wanted(message):
+            yield due
+
+
+async def _soonest(hold: Hold, page: Page) -> list[Due]:
+    end = page.offset + page.count
+    if page.wanted is None:
+        dues = enumerate(islice(hold.timetable.in_order(), min(end, hold.timetable.count)))
+        return [due async for at, due in in_slices(dues) if at >= page.offset]
+    if page.offset > MAX_FILTERED_OFFSET:
+        raise BadInput(f"with a filter, 'offset' should be at most {MAX_FILTERED_OFFSET}")
+    found: list[Due] = []
+    async for due in _search(hold, page.wanted):
+        found.append(due)
+        if len(found) > 2 * end:
+            found = sorted(found)[:end]
+    return sorted(found)[page.offset : end]
+
+
+@routes.add("GET", _HOLD)
+async def list_delayed(call: Call) -> object:
+    hold, page = _hold(call), Page(call)
+    async for due_ms, position in in_slices(await _soonest(hold, page)):
+        if not page.is_too_long() and (message := hold.read(position)) is not None:
+            due_in_ms = max(0, due_ms - call.broker.runtime.now_ms())
+            page.add(message, {"id": position, "due": iso_time(due_ms), "due_in_ms": due_in_ms})
+    return Listing(page.rows, order=())
+
+
+@routes.add("DELETE", _HOLD + "/{id}")
+def cancel_one(call: Call) -> None:
+    hold = _hold(call)
+    if not hold.remove(Document({"id": call.path("id")}).integer("id")):
+        raise not_found("no such message waits; it may have been routed or cancelled")
+
+
+@routes.add("DELETE", _HOLD)
+async def cancel_many(call: Call) -> object:
+    hold, given = _hold(call), query(call)
+    refuse_unknown(given, "all", *FILTERS)
+    wanted = message_filter(given)
+    if given.flag("all") == (wanted is not None):
+        raise BadInput(f"give either all=true, or any of {', '.join(FILTERS)}")
+    cancelled = 0
+    if wanted is None:
+        with call.broker.turns:
+            cancelled = hold.purge()
+    else:
+        async for _, position in _search(hold, wanted):
+            with call.broker.turns:
+                cancelled += hold.remove(position)
+    return {"cancelled": cancelled}

@@ -1,0 +1,164 @@
+"""The record of dropped messages, and sending them again."""
+
+from collections.abc import AsyncIterator
+
+from ....protocol.errors import AccessRefused, AMQPError, PreconditionFailed
+from ....protocol.message import Message
+from ....protocol.tables import to_text
+from ....routing import router
+from ....routing.binding import Sink
+from ....routing.dropped import MAX_ENTRIES, REASONS, Drop, Source
+from ....routing.move import check_room, resent
+from ....routing.queue import Queue
+from ....routing.vhost import VirtualHost
+from ...access import Access
+from ...definitions.entries import Row
+from ...documents import BadInput, Document
+from ...slices import in_slices
+from ..listing import Listing
+from ..routes import DEFAULT_EXCHANGE, Call, Routes
+from .readable import DEFAULT_TRUNCATE, iso_time, query, readable, refuse_unknown, whole_number
+
+routes = Routes()
+
+_FILTERS = ("reason", "queue", "exchange", "routing_key")
+
+
+def may_see(access: Access, vhost: VirtualHost, source: Source) -> bool:
+    """To those who could have consumed its messages."""
+    if source.queue is not None:
+        return access.allows("read", source.queue)
+    name = to_text(source.exchange)
+    try:
+        access.check("read", "exchange", name)
+        if name not in vhost.exchanges or vhost.exchanges[name].spec.type == "topic":
+            access.check_topic("read", name, source.routing_key)
+    except AccessRefused:
+        return False
+    return True
+
+
+def _show_source(source: Source) -> Row:
+    return {
+        "reason": source.reason,
+        "exchange": to_text(source.exchange),
+        "routing_key": to_text(source.routing_key),
+        "queue": source.queue,
+    }
+
+
+async def _sources(call: Call, vhost: VirtualHost, given: Document) -> AsyncIterator[Source]:
+    wanted = {name: given.text(name) for name in _FILTERS if name in given}
+    if "reason" in wanted:
+        given.choice("reason", *REASONS.values())
+    if wanted.get("exchange") == DEFAULT_EXCHANGE:
+        wanted["exchange"] = ""
+    if access := call.broker.users.access(call.user.name, vhost.name):
+        async for source in in_slices(vhost.dropped.newest_sources()):
+            if wanted.items() <= _show_source(source).items() and may_see(access, vhost, source):
+                yield source
+
+
+def _show(vhost: VirtualHost, source: Source, drop: Drop, truncate: int) -> Row:
+    message = readable(drop.message, truncate)
+    if not drop.is_whole():
+        message |= {"payload": None, "payload_bytes": drop.body_bytes}
+    return {
+        "id": drop.id,
+        "vhost": vhost.name,
+        **_show_source(source),
+        "time": iso_time(drop.time_ms),
+        "replayable": drop.is_whole(),
+        "message": message,
+    }
+
+
+@routes.add("GET", "dropped", "dropped/{vhost}")
+async def list_dropped(call: Call) -> object:
+    given = query(call)
+    truncate = whole_number(given, "truncate", DEFAULT_TRUNCATE)
+    drops = [
+        (vhost, source, drop)
+        for vhost in call.vhosts
+        async for source in _sources(call, vhost, given)
+        for drop in source.drops
+    ]
+    drops.sort(key=lambda each: (each[2].time_ms, each[2].id), reverse=True)
+    del drops[whole_number(given, "count", len(drops)) :]
+    return Listing((_show(*each, truncate) for each in drops), order=())
+
+
+@routes.add("GET", "dropped/{vhost}/sources")
+async def list_sources(call: Call) -> object:
+    rows = [
+        _show_source(source)
+        | {
+            "count": source.count,
+            "kept": len(source.drops),
+            "time": iso_time(source.drops[-1].time_ms),
+        }
+        async for source in _sources(call, call.vhost, query(call))
+        if source.drops
+    ]
+    return Listing(rows, order=())
+
+
+def _takers(call: Call, message: Message, queue: str | None) -> list[Sink]:
+    vhost, access = call.vhost, call.access
+    if queue is not None:
+        access.check("write", "queue", queue)
+        return [vhost.queue(queue)]
+    exchange = vhost.exchange(to_text(message.exchange))
+    access.check("write", "exchange", exchange.name)
+    if exchange.spec.type == "topic":
+        for key in [message.routing_key, *(message.extra_keys or [])]:
+            access.check_topic("write", exchange.name, key)
+    if sinks := router.route(vhost.exchanges, exchange, message):
+        return sinks
+    raise PreconditionFailed("it still matches no queue")
+
+
+def _replay(call: Call, source: Source, drop: Drop, destination: str | None) -> None:
+    """Raises AMQPError, and the entry then stays in the record."""
+    broker, vhost = call.broker, call.vhost
+    if not drop.is_whole():
+        raise PreconditionFailed("its body was not kept")
+    if why := broker.alarms.refusal(broker.committers[vhost.log], drop.size()):
+        raise PreconditionFailed(f"the broker is {why}")
+    message = resent(drop.message, broker.scheduler.now_ms)
+    sinks = _takers(call, message, source.queue if destination is None else destination)
+    for sink in sinks:
+        if isinstance(sink, Queue):
+            check_room(sink, message)
+    if not vhost.dropped.remove(source, drop):
+        raise PreconditionFailed("it is no longer in the record")
+    vhost.enqueue(message, sinks, False, vhost.counts)
+
+
+@routes.add("POST", "dropped/{vhost}/replay")
+async def replay(call: Call) -> object:
+    vhost, body = call.vhost, call.body
+    _ = call.access
+    refuse_unknown(body, "ids", "destination", *_FILTERS)
+    destination = vhost.queue(body.name("destination")).name if "destination" in body else None
+    drops = {
+        drop.id: (source, drop)
+        async for source in _sources(call, vhost, body)
+        for drop in source.drops
+    }
+    ids = body.value("ids", list(drops))
+    if not isinstance(ids, list) or not all(type(each) is int for each in ids):
+        raise BadInput("'ids' should be a list of whole numbers")
+    if len(ids) > MAX_ENTRIES:
+        raise BadInput(f"'ids' should have at most {MAX_ENTRIES}, as the record does")
+    failed: list[Row] = []
+    ids = sorted(set(ids))  # Oldest first, so that they keep their order.
+    async for id in in_slices(ids):
+        try:
+            if id not in drops:
+                raise PreconditionFailed("it is not in the record")
+            with call.broker.turns:
+                _replay(call, *drops[id], destination)
+        except AMQPError as error:
+            failed.append({"id": id, "reason": str(error)})
+    return {"replayed": len(ids) - len(failed), "failed": failed}
