@@ -35,7 +35,7 @@ def read_user(users: Users, name: str, entry: Document, algorithm: str) -> User:
             user = User.checked(name, tags, password_hash.strip(), algorithm)
     except ValueError as error:
         raise BadInput(str(error)) from None
-    limits = entry.table("limits") if "limits" in entry else dict((users.get(name) or user).limits)
+    limits = {**(users.get(name) or user).limits, **entry.table("limits")}
     return replace(user, limits=read_limits(limits, USER_LIMITS))
 
 

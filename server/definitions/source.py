@@ -12,6 +12,7 @@ from ..documents import parse_json
 _STRING = r'("(?:[^"\\]++|\\.)*+"?)'
 _COMMENT = re.compile(_STRING + r"|(?://|#)[^\n]*|/\*.*?(?:\*/|\Z)|[^\S \n]|\ufeff", re.DOTALL)
 _TRAILING_COMMA = re.compile(_STRING + r"|,(?=\s*+[\]}])", re.DOTALL)
+_CONSTANT = re.compile(_STRING + "|NaN|Infinity", re.DOTALL)
 _SEPARATOR = re.compile(r"[\s,:]*")
 
 
@@ -37,7 +38,7 @@ class Source:
             where = f"line {error.lineno}, column {error.colno}"
             raise DefinitionsError(f"{name}, {where}: not JSON: {error.msg}") from None
         except ValueError as error:
-            raise DefinitionsError(f"{name}: not JSON: {error}") from None
+            raise DefinitionsError(f"{name}{self._line_of_constant()}: not JSON: {error}") from None
         if not isinstance(document, dict):
             raise DefinitionsError(f"{name}, line 1: expected a JSON object")
         self.document: dict[str, Any] = document
@@ -52,6 +53,16 @@ class Source:
             self._text = _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
             return parse_json(self._text)
 
+    def _line_of_constant(self) -> str:
+        """Python's parser takes NaN and Infinity, so their refusal comes with no position."""
+        for match in _CONSTANT.finditer(self._text):
+            if not match[1]:
+                return f", line {self._line(match.start())}"
+        return ""
+
+    def _line(self, offset: int) -> int:
+        return self._text.count("\n", 0, offset) + 1
+
     def sections(self) -> list[tuple[str, int]]:
         """Each top-level key, repeats too, and the offset of its value."""
         parts = list(self._children(self._text.index("{")))
@@ -61,7 +72,7 @@ class Source:
         offset = dict(self.sections())[section]
         if index is not None:
             offset = list(self._children(offset))[index][1]
-        line = self._text.count("\n", 0, offset) + 1
+        line = self._line(offset)
         return DefinitionsError(f"{self.name}, line {line}: {' '.join(reason.split())}")
 
     def _children(self, offset: int) -> Iterator[tuple[Any, int]]:

@@ -46,6 +46,7 @@ MODULES = [
 ]
 
 NODE = web.AppKey("node", Node)
+_LOGGED_METHODS = ("PUT", "PATCH", "DELETE")  # Most POSTs are messages, and would flood the log.
 _NOBODY = User("")
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -127,6 +128,10 @@ async def _serve(node: Node, route: Route, request: web.Request) -> web.StreamRe
         answer = await answer
     if route.method != "GET":
         await broker.synced()
+    if route.method in _LOGGED_METHODS:
+        log.info(
+            "user '%s' at %s: %s %s", name, request.remote, route.method, request.rel_url.raw_path
+        )
     if isinstance(answer, Listing):
         return await answer.respond(request)
     if isinstance(answer, web.StreamResponse):

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 DEFAULT_EXCHANGE = "amq.default"
 BODY_TIMEOUT_S = 120
+MAX_ANONYMOUS_BYTES = 16_384
 
 
 class Tag(enum.Enum):
@@ -66,6 +67,10 @@ class Call:
         return self.request.query.get(name, "").lower() == "true"
 
     async def read(self) -> None:
+        length = self.request.content_length
+        too_long = self.request.body_exists and (length is None or length > MAX_ANONYMOUS_BYTES)
+        if too_long and self._route.tag is Tag.NONE:
+            raise bad_request(f"Before a login, a body may have {MAX_ANONYMOUS_BYTES} bytes")
         async with asyncio.timeout(BODY_TIMEOUT_S):
             self.content = await self.request.read()
 

@@ -58,6 +58,7 @@ class HttpService:
         return web.AppRunner(
             metrics_app(node) if metrics_only else management_app(node, self.setups),
             access_log=None,
+            auto_decompress=False,  # A body's limit is then also the limit of its cost.
             logger=log,
             keepalive_timeout=IDLE_TIMEOUT_S,
             shutdown_timeout=SHUTDOWN_TIMEOUT_S,

@@ -82,10 +82,11 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(saved):
         (b'/*\n*/ {\r\n"queues": [}', "f, line 3, column 12: not JSON"),
         (b'{\n"a": "caf\xe9"}', "f, line 2: not UTF-8"),
         (b"", "f, line 1, column 1: not JSON"),
+        (b'{"NaN":\n NaN}', "f, line 2: not JSON"),
         (b"[]", "f, line 1: expected a JSON object"),
         (b'{"a": "' + b'\\"' * 100_000, "f, line 1, column 7: not JSON"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_file_that_is_not_json_is_refused_with_its_line(saved, message):
     with pytest.raises(DefinitionsError, match=message):
