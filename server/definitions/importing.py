@@ -62,11 +62,6 @@ class Import:
                         self._steps.append((source, section, index, step))
 
     def _note_unread(self, source: Source) -> None:
-        seen = set()
-        for key, _ in source.sections():
-            if key in seen and key in _SECTIONS:
-                raise source.error(key, None, f"'{key}' is given twice")
-            seen.add(key)
         for key, value in source.document.items():
             if key not in self._sections and value and isinstance(value, list):
                 why = "not part of one virtual host" if key in _SECTIONS else "no such section"

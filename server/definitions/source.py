@@ -42,6 +42,13 @@ class Source:
         if not isinstance(document, dict):
             raise DefinitionsError(f"{name}, line 1: expected a JSON object")
         self.document: dict[str, Any] = document
+        parts = list(self._children(self._text.index("{")))
+        self._offsets: dict[str, int] = {}
+        for (key, _), (value, offset) in zip(parts[::2], parts[1::2], strict=True):
+            repeated = key in self._offsets
+            self._offsets[key] = offset
+            if repeated and isinstance(value, list):  # JSON would drop the first in silence.
+                raise self.error(key, None, f"'{key}' is given twice")
 
     def _parse(self) -> Any:
         try:
@@ -63,13 +70,8 @@ class Source:
     def _line(self, offset: int) -> int:
         return self._text.count("\n", 0, offset) + 1
 
-    def sections(self) -> list[tuple[str, int]]:
-        """Each top-level key, repeats too, and the offset of its value."""
-        parts = list(self._children(self._text.index("{")))
-        return [(key, at) for (key, _), (_, at) in zip(parts[::2], parts[1::2], strict=True)]
-
     def error(self, section: str, index: int | None, reason: str) -> DefinitionsError:
-        offset = dict(self.sections())[section]
+        offset = self._offsets[section]
         if index is not None:
             offset = list(self._children(offset))[index][1]
         line = self._line(offset)

@@ -1,14 +1,18 @@
 """The routes of Prometheus metrics. The library is loaded at the first scrape."""
 
+import asyncio
+from importlib import import_module
+
 from .routes import Call, Routes, Tag
 
 routes = Routes()
 
 
 @routes.add("GET", "/metrics", "/metrics/per-object", "/metrics/detailed", tag=Tag.MONITORING)
-def scrape(call: Call) -> object:
-    from . import exposition
-
+async def scrape(call: Call) -> object:
+    exposition = await asyncio.to_thread(import_module, ".exposition", __package__)
     endpoints = {"per-object": exposition.per_object, "detailed": exposition.detailed}
     last_part = call.request.path.rstrip("/").rpartition("/")[2]
-    return endpoints.get(last_part, exposition.aggregated)(call)
+    with call.broker.turns:
+        sending = endpoints.get(last_part, exposition.aggregated)(call)
+    return await sending

@@ -41,6 +41,8 @@ async def test_a_users_limits_outlast_a_new_password(api):
     await api.put("users/app", {"password": "guest", "tags": ""})
 
     assert await api.get("user-limits") == [{"user": "app", "value": {"max-connections": 0}}]
+    with pytest.raises(AMQPError):
+        await api.connect(user="app")
 
 
 async def test_a_vhost_keeps_its_settings_and_can_be_protected(api):
