@@ -202,10 +202,11 @@ class FakeFile(Handle):
 
     def write(self, offset, data):
         assert self.writable
+        running = not self.orphaned
         try:
             self.call("write")
         except (OSError, Crash):
-            if not self.orphaned or self.disk.rng.random() < 0.5:
+            if running:
                 self._write_part(offset, data[: self.disk.rng.randint(0, len(data))])
             raise
         if not self._write_part(offset, data):

@@ -1,0 +1,21 @@
+"""Run the seeds from FIRST up to END, or only FIRST: python -m tests.simulation FIRST [END]."""
+
+import sys
+import traceback
+
+from tests.simulation.world import World
+
+first = int(sys.argv[1])
+seeds = range(first, int(sys.argv[2]) if sys.argv[2:] else first + 1)
+failed = 0
+for seed in seeds:
+    try:
+        World(seed).run()
+    except Exception as error:
+        if len(seeds) == 1:
+            raise
+        failed += 1
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        print(f"seed {seed}: {error!r:.300} in {where.name}:{where.lineno}", flush=True)
+print(f"{len(seeds)} seeds from {first}: {failed} failed")
+sys.exit(bool(failed))
