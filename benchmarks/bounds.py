@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import click
 from pamqp.commands import Basic, Channel, Queue
+from management import request
 from process import MB, Bystander, Server
 from wire import FRAME_MAX, Peer, ack, method_frame, publish_frames
 
@@ -57,8 +58,12 @@ def idle(server: Server) -> str:
     time.sleep(10)
     share = (server.cpu_s() - before) / 10
     size = server.process.memory_info().rss / MB
+    for path in ("/api/overview", "/api/queues", "/metrics"):
+        request(server, path)
+    queried = server.process.memory_info().rss / MB
     return (
-        f"handshake after {server.started_in_s:.2f} s; {size:.0f} MB in all; {share:.1%} of a core"
+        f"handshake after {server.started_in_s:.2f} s; {size:.0f} MB in all, and {queried:.0f} MB "
+        f"after HTTP use; {share:.1%} of a core"
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import closing
 from http.client import HTTPConnection
 
 from process import Bystander, Server
@@ -20,17 +21,20 @@ PATHS = (
 )
 
 
-def request(http: HTTPConnection, path: str, body: object = None) -> None:
-    http.request("GET" if body is None else "POST", path, body and json.dumps(body), LOGIN)
-    response = http.getresponse()
-    content = response.read()
+def request(server: Server, path: str, body: object = None) -> None:
+    """GET, or POST if there is a body."""
+    ports = {each.laddr.port for each in server.process.net_connections()}
+    with closing(HTTPConnection("127.0.0.1", (ports - {server.port}).pop())) as http:
+        http.request("POST" if body else "GET", path, body and json.dumps(body), LOGIN)
+        response = http.getresponse()
+        content = response.read()
     assert response.status < 300, content
 
 
-def measure(server: Server, http: HTTPConnection, path: str, body: object = None) -> None:
+def measure(server: Server, path: str, body: object = None) -> None:
     with Bystander(server) as bystander:
         began = time.perf_counter()
-        request(http, path, body)
+        request(server, path, body)
         took_ms = (time.perf_counter() - began) * 1000
     print(f"{'POST' if body else 'GET'} {path}: {took_ms:.0f} ms, {bystander.worst()}")
 
@@ -44,13 +48,11 @@ def main() -> None:
     }
     message = {"routing_key": "", "payload": "x", "payload_encoding": "string"}
     with Server() as server:
-        ports = {each.laddr.port for each in server.process.net_connections()}
-        http = HTTPConnection("127.0.0.1", (ports - {server.port}).pop())
-        request(http, "/api/whoami")
-        measure(server, http, "/api/definitions/%2F", definitions)
-        request(http, "/api/exchanges/%2F/amq.fanout/publish", message)
+        request(server, "/api/whoami")
+        measure(server, "/api/definitions/%2F", definitions)
+        request(server, "/api/exchanges/%2F/amq.fanout/publish", message)
         for path in PATHS:
-            measure(server, http, path)
+            measure(server, path)
         time.sleep(5)
         before = server.cpu_s()
         time.sleep(20)

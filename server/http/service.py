@@ -2,7 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+import ssl
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from ..broker import Broker
@@ -27,6 +30,22 @@ def _without_client_faults(record: logging.LogRecord) -> bool:
 log.addFilter(_without_client_faults)
 
 
+@contextmanager
+def _without_system_authorities() -> Iterator[None]:
+    """Importing aiohttp reads them twice for its client, which the broker never uses: 2 MB."""
+    this_thread, load = threading.get_ident(), ssl.SSLContext.set_default_verify_paths
+
+    def load_elsewhere(context: ssl.SSLContext) -> None:
+        if threading.get_ident() != this_thread:
+            load(context)
+
+    ssl.SSLContext.set_default_verify_paths = load_elsewhere  # type: ignore[method-assign, assignment]
+    try:
+        yield
+    finally:
+        del ssl.SSLContext.set_default_verify_paths
+
+
 class HttpService:
     def __init__(self, broker: Broker, listeners: list[Listener]) -> None:
         self._broker = broker
@@ -34,6 +53,7 @@ class HttpService:
         self._sampler = Sampler(broker)
         # Each may add to the management app, as a module's `setup` does, before it starts.
         self.setups: list[Callable[[web.Application], None]] = []
+        self.owns_process = False  # Then no application in it needs aiohttp's client.
         self._runners: dict[bool, web.AppRunner] = {}
         self._starting = asyncio.Lock()
 
@@ -49,7 +69,8 @@ class HttpService:
         return server
 
     def _load(self, metrics_only: bool) -> "web.AppRunner":
-        from aiohttp import web
+        with _without_system_authorities() if self.owns_process else nullcontext():
+            from aiohttp import web
 
         from .app import management_app, metrics_app
         from .routes import Node
