@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 
 import click
-from pamqp.commands import Basic, Channel, Queue
 from management import request
+from pamqp.commands import Basic, Channel, Queue
 from process import MB, Bystander, Server
 from wire import FRAME_MAX, Peer, ack, method_frame, publish_frames
 

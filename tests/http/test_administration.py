@@ -1,9 +1,11 @@
 """Users, virtual hosts, policies, limits and connections."""
 
 import asyncio
+import ssl
 from urllib.parse import quote
 
 import pytest
+import trustme
 from aio_pika.exceptions import AMQPError
 
 
@@ -25,14 +27,14 @@ async def test_a_user_logs_in_with_a_password_or_its_exported_hash(api):
 
 async def test_deleting_a_user_closes_its_connections(api):
     await api.add_user("app")
-    connection = await api.connect(user="app")
+    closing = (await api.connect(user="app")).transport.connection.closing
 
     await api.post("users/bulk-delete", {"users": ["app", "nobody"]})
 
     assert await api.get("connections") == []
     assert [row["user"] for row in await api.get("permissions")] == ["guest"]
     with pytest.raises(AMQPError, match="user 'app' is deleted"):
-        await connection.transport.connection.closing
+        await closing
 
 
 async def test_a_users_limits_outlast_a_new_password(api):
@@ -129,3 +131,18 @@ async def test_a_connection_is_shown_with_its_channels_and_consumers_and_can_be_
     with pytest.raises(AMQPError, match="CONNECTION_FORCED - bye"):
         await closing
     assert (await api.get("queues/%2F/q"))["messages_ready"] == 1
+
+
+async def test_a_tls_connection_is_shown_with_its_certificate(make_api, tmp_path):
+    authority, pem, ca = trustme.CA(), tmp_path / "server.pem", tmp_path / "ca.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(ca)
+    api = await make_api(tls_port=0, tls_cert=pem, tls_ca=ca, tls_verify="verify_peer")
+    context = ssl.create_default_context(cafile=ca)
+    authority.issue_cert("worker", common_name="worker").configure_cert(context)
+
+    await api.connect(port="amqp/ssl", ssl=True, ssl_context=context)
+
+    (row,) = await api.get("connections")
+    assert (row["ssl"], row["ssl_protocol"]) == (True, "tlsv1.3")
+    assert row["peer_cert_subject"].startswith("CN=worker,")

@@ -88,13 +88,14 @@ async def test_any_name_can_stand_in_a_path(api):
 
 async def test_a_durable_change_is_answered_only_after_its_sync(api, monkeypatch):
     await api.get("overview")
-    runtime, held, holding = api.broker.runtime, [], asyncio.Event()
+    runtime, held = api.broker.runtime, []
     run_blocking = runtime.run_blocking
-    monkeypatch.setattr(runtime, "run_blocking", lambda *job: (held.append(job), holding.set()))
+    monkeypatch.setattr(runtime, "run_blocking", lambda *job: held.append(job))
 
     put = asyncio.create_task(api.put("queues/%2F/q", {"durable": True}))
-    await holding.wait()
-    await api.get("queues/%2F/q")
+    while not await api.get("queues"):
+        pass
+    await api.get("overview")
     assert not put.done()
 
     monkeypatch.undo()

@@ -93,8 +93,8 @@ class Api:
         body = {"count": count, "ackmode": ackmode, "encoding": "auto"} | more
         return await self.post(f"queues/%2F/{queue}/get", body)
 
-    async def connect(self, user="guest", vhost="/", **options):
-        port = self.server.ports["amqp"]
+    async def connect(self, user="guest", vhost="/", port="amqp", **options):
+        port = self.server.ports[port]
         connection = await aio_pika.connect(
             host="127.0.0.1", port=port, login=user, password=PASSWORD, virtualhost=vhost, **options
         )
