@@ -24,6 +24,11 @@ def delete(log: Log, kind: str, name: bytes) -> None:
     log.undefine(_key(kind, name))
 
 
+def get(log: Log, kind: str, name: bytes) -> Table | None:
+    value = log.definitions.get(_key(kind, name))
+    return None if value is None else decode_entries(value)
+
+
 def each(log: Log, kind: str) -> Iterator[Table]:
     """In the order in which they were first stored."""
     prefix = _key(kind, b"")

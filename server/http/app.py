@@ -42,6 +42,11 @@ MODULES = [
     ".api.connections",
     ".api.consumers",
     ".api.definitions",
+    ".api.session",
+    ".api.attention",
+    ".api.closes",
+    ".api.map",
+    ".dashboard",
     ".metrics",
 ]
 
@@ -84,12 +89,16 @@ def _app(node: Node, routes: list[Route]) -> web.Application:
 
 
 def add_routes(app: web.Application, routes: list[Route]) -> None:
+    prefix = app[NODE].broker.settings.http_path_prefix
     for route in routes:
         path = route.path if route.path.startswith("/") else f"/api/{route.path}"
         # aiohttp's own pattern has no room for braces, or for the default exchange's empty name.
         path = re.sub(r"\{(\w+)\}", r"{\1:[^/]+}", path)
         path = re.sub(r"\{(exchange|source):\[\^/\]\+\}/", r"{\1:[^/]*}/", path)
-        for spelling in dict.fromkeys([path, path.rstrip("/") + "/"]):
+        paths = [path, path.rstrip("/") + "/"]
+        # The bare paths stay, so that commands and health checks need no setting.
+        prefixed = [prefix + each for each in paths] + ([prefix] if prefix and path == "/" else [])
+        for spelling in dict.fromkeys(paths + prefixed):
             for method in ("GET", "HEAD") if route.method == "GET" else (route.method,):
                 app.router.add_route(method, spelling, partial(_serve, app[NODE], route))
 
@@ -126,7 +135,7 @@ async def _serve(node: Node, route: Route, request: web.Request) -> web.StreamRe
         answer = route.handler(call)
     if inspect.isawaitable(answer):
         answer = await answer
-    if route.method != "GET":
+    if route.method != "GET" and route.tag is not Tag.NONE:
         await broker.synced()
     if route.method in _LOGGED_METHODS:
         log.info(

@@ -14,6 +14,7 @@ from ...routing.queue import Queue
 from ...routing.vhost import VirtualHost
 from ..access import Access, User
 from ..broker import Broker
+from ..closes import Closes
 from ..documents import Document, check_name, parse_json
 from ..listeners import Listener
 from ..statistics import Sampler
@@ -46,6 +47,7 @@ class Node:
     broker: Broker
     listeners: list[Listener]
     sampler: Sampler
+    closes: Closes
 
 
 class Call:

@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from ..broker import Broker
+from ..closes import Closes
 from ..listeners import Listener, ProtocolFactory
 from ..statistics import Sampler
 
@@ -51,6 +52,7 @@ class HttpService:
         self._broker = broker
         self._listeners = listeners
         self._sampler = Sampler(broker)
+        self._closes = Closes(broker)
         # Each may add to the management app, as a module's `setup` does, before it starts.
         self.setups: list[Callable[[web.Application], None]] = []
         self.owns_process = False  # Then no application in it needs aiohttp's client.
@@ -75,7 +77,7 @@ class HttpService:
         from .app import management_app, metrics_app
         from .routes import Node
 
-        node = Node(self._broker, self._listeners, self._sampler)
+        node = Node(self._broker, self._listeners, self._sampler, self._closes)
         return web.AppRunner(
             metrics_app(node) if metrics_only else management_app(node, self.setups),
             access_log=None,

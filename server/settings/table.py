@@ -80,6 +80,9 @@ class Settings:
     http_port: int | None = setting(
         15672, _port, "Port of the management API and the dashboard.",
         "management.tcp.port", "management.listener.port")
+    http_path_prefix: str = setting(
+        "", values.path_prefix, "Path under which the API and the dashboard are served as well.",
+        "management.path_prefix")
     metrics_host: str | None = setting(
         None, optional(values.host), "Address of the metrics port, if not the AMQP one.",
         "prometheus.tcp.ip")

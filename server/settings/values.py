@@ -33,6 +33,16 @@ def path(text: str) -> Path:
     return Path(text).expanduser()
 
 
+def path_prefix(text: str) -> str:
+    """With a slash before it and none after, or empty."""
+    parts = [] if text.lower() == "none" else [part for part in text.split("/") if part]
+    if not all(re.fullmatch(r"[\w~-][\w.~-]*", part, re.ASCII) for part in parts):
+        raise ValueError("expected a path such as /leveret, of letters, digits and . _ ~ -")
+    if parts[:1] in (["api"], ["static"]):
+        raise ValueError("expected a path that doesn't start with /api or /static")
+    return "".join(f"/{part}" for part in parts)
+
+
 def host(text: str) -> str:
     if not re.fullmatch(r"\[?[\w.:%-]+\]?", text) or text.count(":") == 1:
         raise ValueError("expected an IP address or a host name, without a port")

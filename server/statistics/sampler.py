@@ -128,6 +128,9 @@ class Reading:
             self._past[time_ms] = row
         return row[column] if row else 0
 
+    def change(self, name: str, since_ms: int) -> float:
+        return self.count(name) - self._at(since_ms, self._columns[name])
+
     def details(self, name: str, window: Window | None) -> dict[str, Any]:
         column = self._columns[name]
         change = self._values[column] - self._at(self._sampler.rates_from_ms, column)

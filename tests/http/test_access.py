@@ -45,13 +45,15 @@ WHO = {
 RULES = {
     "anyone": """
         GET auth version health/checks/is-in-service
+        GET / /static/{file:.+}
+        GET,POST,DELETE session
     """,
     "tagged": """
         GET overview whoami cluster-name extensions feature-flags
         GET deprecated-features deprecated-features/used
         GET vhosts vhost-limits user-limits user-limits/{user} policies operator-policies
         GET exchanges queues queues/detailed bindings
-        GET connections channels consumers consumers/{vhost} dropped delayed
+        GET connections channels consumers consumers/{vhost} dropped delayed attention closes
         GET healthchecks/node healthchecks/node/{node}
         GET health/checks/alarms health/checks/local-alarms health/checks/virtual-hosts
         GET health/checks/ready-to-serve-clients health/checks/reached-target-cluster-size
@@ -111,7 +113,7 @@ RULES = {
         GET policies/{vhost} operator-policies/{vhost}
         GET vhosts/{vhost}/connections vhosts/{vhost}/channels
         GET exchanges/{vhost} exchanges/{vhost}/{exchange} queues/{vhost} queues/{vhost}/{queue}
-        GET dropped/{vhost} dropped/{vhost}/sources delayed/{vhost}
+        GET dropped/{vhost} dropped/{vhost}/sources delayed/{vhost} map/{vhost}
         GET bindings/{vhost} queues/{vhost}/{queue}/bindings
         GET exchanges/{vhost}/{exchange}/bindings/source
         GET exchanges/{vhost}/{exchange}/bindings/destination
@@ -120,7 +122,7 @@ RULES = {
         GET health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}
     """,
     "members, monitors": """
-        GET vhost-limits/{vhost}
+        GET vhost-limits/{vhost} attention/{vhost} closes/{vhost} allowed/{vhost}/{name}
     """,
     "owner, monitors": """
         GET connections/{connection} connections/{connection}/channels channels/{channel}
@@ -153,9 +155,11 @@ BODIES = {
     "queues/{vhost}/{queue}": {"arguments": {}},
     "queues/{vhost}/{queue}/move": {"back": True},
     "dropped/{vhost}/replay": {},
+    "session": {"username": "manager", "password": PASSWORD},
 }
 # Where the usual parts won't do.
 PATHS = {
+    "/static/{file:.+}": "/static/main.js",
     "delayed/{vhost}/{exchange}": "delayed/v/later?task=t",
     "delayed/{vhost}/{exchange}/{id}": "delayed/v/later/{id}",
 }

@@ -45,6 +45,12 @@ def connection_details(connection: Connection) -> object:
     return {"name": connection.name, "peer_host": host, "peer_port": port}
 
 
+def _in_exclusive_queues(connection: Connection) -> int:
+    """The messages that will go when it does."""
+    queues = connection.vhost.owned.get(connection, {}) if connection.vhost else {}
+    return sum(queue.lanes.count + queue.unacked + kinds.set_aside(queue) for queue in queues)
+
+
 def _connection_fields(call: Call) -> Fields[Connection]:
     node, secured = identity.node_name(call.broker.settings), _from_transport("cipher", bool)
 
@@ -69,6 +75,9 @@ def _connection_fields(call: Call) -> Fields[Connection]:
         "peer_port": lambda connection: connection.peer[1],
         "connected_at": lambda connection: connection.connected_ms,
         "channels": lambda connection: len(kinds.channels([connection])),
+        "consumer_count": lambda c: sum(len(each.consumers) for each in kinds.channels([c])),
+        "messages_unacknowledged": lambda c: sum(len(each.unacked) for each in kinds.channels([c])),
+        "messages_exclusive": _in_exclusive_queues,
         "channel_max": lambda connection: connection.channel_max,
         "frame_max": lambda connection: connection.splitter.frame_max,
         "timeout": lambda connection: connection.heartbeat,

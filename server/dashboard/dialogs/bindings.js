@@ -1,0 +1,34 @@
+// Binding a queue to an exchange, and undoing it.
+
+import { send } from "../lib/api.js";
+import { html } from "../lib/html.js";
+import { useSnapshot } from "../lib/live.js";
+import { readPairs } from "../lib/pairs.js";
+import { Dialog } from "../parts/dialog.js";
+import { Choice, Field, Pairs } from "../parts/fields.js";
+
+const between = (vhost, exchange, queue) => ["bindings", vhost, "e", exchange, "q", queue];
+
+export function Bind({ vhost, queue }) {
+  const exchanges = useSnapshot(["exchanges", vhost], { columns: "name" }).data ?? [];
+  async function run(values) {
+    const body = { routing_key: values.key, arguments: readPairs(values.arguments) };
+    await send("POST", between(vhost, values.exchange, queue), body);
+    return `Bound ${queue} to ${values.exchange}.`;
+  }
+  return html`<${Dialog} title="Bind ${queue}" verb="Bind queue" run=${run}>
+    <${Choice} label="Exchange" name="exchange" required options=${exchanges.map(({ name }) => name).filter(Boolean)} />
+    <${Field} label="Binding key" name="key" />
+    <${Pairs} label="Arguments" name="arguments" placeholder="x-match=any" />
+  <//>`;
+}
+
+export function Unbind({ binding: { vhost, source, destination, routing_key: key, properties_key: id } }) {
+  async function run() {
+    await send("DELETE", [...between(vhost, source, destination), id]);
+    return `Unbound ${destination} from ${source}.`;
+  }
+  return html`<${Dialog} title="Unbind ${destination} from ${source}?" verb="Unbind queue" danger run=${run}>
+    <p class="name">New messages stop arriving by the key “${key}”. No messages are deleted.</p>
+  <//>`;
+}

@@ -1,0 +1,63 @@
+// Making a queue, and making or deleting an exchange.
+
+import { send } from "../lib/api.js";
+import { plural } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { useLive, useSnapshot } from "../lib/live.js";
+import { readPairs } from "../lib/pairs.js";
+import { amend, go } from "../lib/router.js";
+import { Dialog } from "../parts/dialog.js";
+import { Check, Choice, Field, Pairs } from "../parts/fields.js";
+import { exchangeHref, queueHref } from "../parts/links.js";
+
+const QUEUE_TYPES = [["", "The virtual host’s default"], "classic", "quorum"];
+
+export function NewQueue({ vhost, vhosts }) {
+  async function run(values) {
+    const type = values.type ? { "x-queue-type": values.type } : {};
+    const body = { durable: "durable" in values, arguments: { ...type, ...readPairs(values.arguments) } };
+    await send("PUT", ["queues", values.vhost, values.name], body);
+    go(queueHref(values.vhost, values.name));
+    return `Declared ${values.name}.`;
+  }
+  return html`<${Dialog} title="New queue" verb="Declare queue" run=${run}>
+    <${Field} label="Name" name="name" required />
+    <${Choice} label="Virtual host" name="vhost" value=${vhost} options=${vhosts} />
+    <${Choice} label="Type" name="type" options=${QUEUE_TYPES} />
+    <${Check} label="Durable: it outlasts a restart" name="durable" checked />
+    <${Pairs} label="Arguments" name="arguments" placeholder="x-message-ttl=60000" />
+  <//>`;
+}
+
+export function NewExchange({ vhost }) {
+  const types = useSnapshot(["overview"], { columns: "exchange_types" }).data?.exchange_types ?? [];
+  async function run(values) {
+    const body = { type: values.type, durable: "durable" in values, arguments: readPairs(values.arguments) };
+    await send("PUT", ["exchanges", vhost, values.name], body);
+    go(exchangeHref(vhost, values.name));
+    return `Declared ${values.name}.`;
+  }
+  return html`<${Dialog} title="New exchange" verb="Declare exchange" ready=${types.length > 0} run=${run}>
+    <${Field} label="Name" name="name" required />
+    <${Choice} label="Type" name="type" value="direct" options=${types.map(({ name }) => name)} />
+    <${Check} label="Durable: it outlasts a restart" name="durable" checked />
+    <${Pairs} label="Arguments" name="arguments" placeholder="alternate-exchange=unrouted" />
+  <//>`;
+}
+
+export function DeleteExchange({ vhost, name }) {
+  const { data } = useLive(["exchanges", vhost, name]);
+  async function run() {
+    await send("DELETE", ["exchanges", vhost, name]);
+    amend({ exchange: null });
+    return `Deleted ${name}.`;
+  }
+  return html`<${Dialog} title="Delete ${name}?" verb="Delete exchange" danger ready=${Boolean(data)} run=${run}>
+    <p>This deletes the exchange and its bindings. A client that then publishes to it gets a 404.</p>
+    <p>
+      ${data?.messages_delayed === undefined
+        ? "No messages are deleted: queues keep theirs."
+        : html`It also deletes <b>${plural(data.messages_delayed, "delayed message")}</b> for good.`}
+    </p>
+  <//>`;
+}

@@ -1,0 +1,78 @@
+// Keeps an answer of the API fresh, at a pace that the broker can afford.
+
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { address, request } from "./api.js";
+
+const EVERY_MS = 1000;
+const RETRY_MS = 2000;
+const LONGEST_WAIT_MS = 60_000;
+const BROKER_SHARE = 0.02; // Of its time, for all that one page follows.
+
+const feeds = new Set();
+
+class Feed {
+  #timer;
+  #round = 0;
+
+  constructor(url, everyMs, report) {
+    Object.assign(this, { url, everyMs, report });
+  }
+
+  async refresh() {
+    this.pause();
+    const round = this.#round;
+    const { data, costMs = 0, error } = await request("GET", this.url).catch((error) => ({ error }));
+    if (round !== this.#round) return;
+    this.report(data, error);
+    if (this.everyMs === Infinity ? error?.status !== 0 : document.hidden) return;
+    const affordableMs = Math.min((costMs * feeds.size) / BROKER_SHARE, LONGEST_WAIT_MS);
+    this.#timer = setTimeout(() => this.refresh(), error ? RETRY_MS : Math.max(this.everyMs, affordableMs));
+  }
+
+  /** Also disowns a request that is under way. */
+  pause() {
+    clearTimeout(this.#timer);
+    this.#round += 1;
+  }
+}
+
+export function refreshAll() {
+  for (const feed of feeds) feed.refresh();
+}
+
+document.addEventListener("visibilitychange", () => {
+  for (const feed of feeds) {
+    if (feed.everyMs === Infinity) continue;
+    if (document.hidden) feed.pause();
+    else feed.refresh();
+  }
+});
+
+/**
+ * `{data, error, refresh}` for a path of the API; null `parts` ask nothing. The data stays while only the
+ * query changes, and while the broker is down.
+ */
+export function useLive(parts, query, everyMs = EVERY_MS) {
+  const [state, setState] = useState({});
+  const current = useRef();
+  const [path, url] = parts ? [address(parts), address(parts, query)] : [];
+  useLayoutEffect(() => {
+    if (!url) return;
+    const feed = new Feed(url, everyMs, (data, error) =>
+      setState((old) => {
+        const kept = error?.status === 0 && old.path === path ? old.data : undefined;
+        return { path, data: data ?? kept, error };
+      }),
+    );
+    feeds.add((current.current = feed));
+    feed.refresh();
+    return () => {
+      feed.pause();
+      feeds.delete(feed);
+    };
+  }, [url, everyMs]);
+  return { ...(state.path === path && state), refresh: () => current.current.refresh() };
+}
+
+/** Like `useLive`, for what must hold still while it is read: it asks again only when told to. */
+export const useSnapshot = (parts, query) => useLive(parts, query, Infinity);

@@ -1,0 +1,48 @@
+// What the admin pages share: a searchable list whose rows can be edited and deleted.
+
+import { send } from "../../lib/api.js";
+import { html } from "../../lib/html.js";
+import { useLive } from "../../lib/live.js";
+import { useRoute } from "../../lib/router.js";
+import { Opens } from "../../parts/dialog.js";
+import { Card } from "../../parts/layout.js";
+import { Empty, Loaded } from "../../parts/states.js";
+import { PAGE_SIZE, pageNumber, Pager, Search, Table } from "../../parts/table.js";
+
+const EVERY_MS = 5000;
+
+export const useAdminList = (parts, query) => useLive(parts, query, EVERY_MS);
+
+export const code = (text) => html`<code>${text}</code>`;
+
+/** `edit` and `remove` give a row's dialogs, or false. `nameOf` gives the text that tells it apart. */
+export function AdminList({ title, live, columns, nameOf, add, edit, remove, empty }) {
+  const { query } = useRoute();
+  const text = (query.q ?? "").toLowerCase();
+  const button = (verb, row, dialog, kind) =>
+    dialog && html`<${Opens} kind=${kind} label="${verb} ${nameOf(row)}" dialog=${dialog}>${verb}<//>`;
+  const buttons = (row) => html`${button("Edit", row, edit(row))}${button("Delete", row, remove(row), "risky")}`;
+  const end = pageNumber(query) * PAGE_SIZE;
+  function table(all) {
+    const rows = all.filter((row) => nameOf(row).toLowerCase().includes(text));
+    const nothing = all.length ? html`<${Empty} title="Nothing matches">Try a shorter part of the name.<//>` : empty;
+    return html`
+      <${Table} columns=${[...columns, { title: "Actions", actions: true, cell: buttons }]}
+        rows=${rows.slice(end - PAGE_SIZE, end)} keyOf=${nameOf} empty=${nothing} />
+      <${Pager} total=${rows.length} />`;
+  }
+  return html`<${Card} title=${title} tools=${html`<${Search} label="Search ${title.toLowerCase()}" />${add}`}>
+    <${Loaded} live=${live}>${table}<//>
+  <//>`;
+}
+
+/** A PUT replaces what it finds, which nobody expects of a form for something new. */
+export async function refuseExisting(parts) {
+  try {
+    await send("GET", parts);
+  } catch (error) {
+    if (error.status === 404) return;
+    throw error;
+  }
+  throw new Error("That exists already. Edit it instead.");
+}

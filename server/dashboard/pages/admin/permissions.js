@@ -1,0 +1,76 @@
+// Permissions, and topic permissions, which narrow them to some routing keys.
+
+import { send } from "../../lib/api.js";
+import { html } from "../../lib/html.js";
+import { useSnapshot } from "../../lib/live.js";
+import { link, useRoute } from "../../lib/router.js";
+import { useVhosts } from "../../lib/vhosts.js";
+import { Dialog, Opens } from "../../parts/dialog.js";
+import { Choice, Field } from "../../parts/fields.js";
+import { Tabs } from "../../parts/layout.js";
+import { Empty } from "../../parts/states.js";
+import { AdminList, code, useAdminList } from "./list.js";
+
+const PLAIN = {
+  path: "permissions",
+  title: "Permissions",
+  patterns: { configure: "Names it may declare and delete", write: "Names it may publish and bind to", read: "Names it may consume from and purge" },
+  loss: "The user’s connections there are closed. What they hold is requeued, and their exclusive queues are deleted.",
+  empty: "No client can connect until its user has permissions in a virtual host.",
+};
+const TOPIC = {
+  path: "topic-permissions",
+  title: "Topic permissions",
+  patterns: { write: "Routing keys it may publish with", read: "Keys it may bind with" },
+  loss: "The user may then use any routing key on that exchange. No messages are deleted.",
+  empty: "Without any, a user may use every routing key of a topic exchange.",
+};
+
+const capitalised = (word) => word[0].toUpperCase() + word.slice(1);
+const nameOf = ({ user, vhost, exchange }) => `${user} in ${vhost}${exchange === undefined ? "" : ` on ${exchange}`}`;
+
+function Grant({ kind, row }) {
+  const { names, one } = useVhosts();
+  const users = useSnapshot(row ? null : ["users"], { columns: "name" }).data?.map(({ name }) => name) ?? [];
+  async function run({ user, vhost, ...rest }) {
+    await send("PUT", [kind.path, vhost, user], rest);
+    return `Saved the permissions of ${user}.`;
+  }
+  return html`<${Dialog} title=${row ? `Edit ${nameOf(row)}` : `Grant ${kind.title.toLowerCase()}`} verb="Save permissions" run=${run}>
+    <${Choice} label="User" name="user" required options=${row ? [row.user] : users} />
+    <${Choice} label="Virtual host" name="vhost" required value=${row?.vhost ?? one} options=${row ? [row.vhost] : names} />
+    ${kind === TOPIC && html`<${Field} label="Exchange" name="exchange" value=${row?.exchange} readonly=${Boolean(row)} required />`}
+    ${Object.entries(kind.patterns).map(([name, hint]) => html`<${Field} label=${capitalised(name)} name=${name} value=${row?.[name] ?? ".*"} hint=${hint} />`)}
+    <small>Each is a regular expression: .* allows everything, and an empty one nothing.</small>
+  <//>`;
+}
+
+function Revoke({ kind, row }) {
+  async function run() {
+    await send("DELETE", [kind.path, row.vhost, row.user, row.exchange]);
+    return `Deleted the permissions of ${row.user}.`;
+  }
+  return html`<${Dialog} title="Delete the permissions of ${nameOf(row)}?" verb="Delete permissions" danger run=${run}>
+    <p>${kind.loss}</p>
+  <//>`;
+}
+
+export function Permissions() {
+  const { chosen } = useVhosts();
+  const kind = useRoute().query.show === "topic" ? TOPIC : PLAIN;
+  const live = useAdminList(chosen === undefined ? [kind.path] : ["vhosts", chosen, kind.path]);
+  const columns = [
+    { title: "User", cell: ({ user }) => html`<span class="name">${user}</span>` },
+    { title: "Virtual host", cell: ({ vhost }) => html`<span class="name">${vhost}</span>` },
+    kind === TOPIC && { title: "Exchange", cell: ({ exchange }) => html`<span class="name">${exchange}</span>` },
+    ...Object.keys(kind.patterns).map((name) => ({ title: capitalised(name), minor: true, cell: (row) => (row[name] ? code(row[name]) : "nothing") })),
+  ];
+  const tabs = [["Names", link(["admin", "permissions"]), kind === PLAIN], ["Topics", link(["admin", "permissions"], { show: "topic" }), kind === TOPIC]];
+  const add = html`
+    <${Tabs} small label="Kind of permission" tabs=${tabs} />
+    <${Opens} kind="primary" dialog=${html`<${Grant} kind=${kind} />`}>Grant<//>`;
+  return html`<${AdminList} title=${kind.title} live=${live} columns=${columns} nameOf=${nameOf} add=${add}
+    edit=${(row) => html`<${Grant} kind=${kind} row=${row} />`}
+    remove=${(row) => html`<${Revoke} kind=${kind} row=${row} />`}
+    empty=${html`<${Empty} title="None yet">${kind.empty}<//>`} />`;
+}

@@ -1,0 +1,89 @@
+// Policies, and operator policies, which only administrators set.
+
+import { useState } from "preact/hooks";
+import { send } from "../../lib/api.js";
+import { plural } from "../../lib/format.js";
+import { html } from "../../lib/html.js";
+import { useSnapshot } from "../../lib/live.js";
+import { readPairs, writePairs } from "../../lib/pairs.js";
+import { link, useRoute } from "../../lib/router.js";
+import { hasTag } from "../../lib/session.js";
+import { useVhosts } from "../../lib/vhosts.js";
+import { Dialog, Opens } from "../../parts/dialog.js";
+import { Choice, Field, Pairs } from "../../parts/fields.js";
+import { Tabs } from "../../parts/layout.js";
+import { Empty } from "../../parts/states.js";
+import { AdminList, code, refuseExisting, useAdminList } from "./list.js";
+
+const QUEUE_TARGETS = ["queues", "classic_queues", "quorum_queues"];
+const PLAIN = { path: "policies", title: "Policies", tag: "policymaker", targets: [...QUEUE_TARGETS, "exchanges", "all", "streams"] };
+const OPERATOR = { path: "operator-policies", title: "Operator policies", tag: "administrator", targets: [...QUEUE_TARGETS, "all", "streams"] };
+const COUNTED_QUEUES = 500;
+
+/** How much a pattern takes in, since a TTL or a length limit acts on what is already there. */
+function Reach({ vhost, pattern }) {
+  const query = { page: 1, page_size: COUNTED_QUEUES, name: `(?-i:${pattern})`, use_regex: true, columns: "messages" };
+  const { data } = useSnapshot(pattern ? ["queues", vhost] : null, query);
+  if (!data) return null;
+  const messages = plural(data.items.reduce((total, row) => total + row.messages, 0), "message");
+  return html`<p>
+    The pattern matches <b>${plural(data.filtered_count, "queue")}</b>, holding ${data.page_count > 1 && "at least "}<b>${messages}</b>.
+    A TTL or a length limit can drop them.
+  </p>`;
+}
+
+function EditPolicy({ kind, policy }) {
+  const { names, one } = useVhosts();
+  const [form, setForm] = useState({ vhost: policy?.vhost ?? one, pattern: policy?.pattern });
+  const follow = ({ target }) => setForm({ ...form, [target.name]: target.value });
+  async function run({ vhost, name, pattern, target, priority, definition }) {
+    const body = { pattern, "apply-to": target, priority: Number(priority), definition: readPairs(definition) };
+    if (!policy) await refuseExisting([kind.path, vhost, name]);
+    await send("PUT", [kind.path, vhost, name], body);
+    return `Saved ${name}.`;
+  }
+  return html`<${Dialog} title=${policy ? `Edit ${policy.name}` : "New policy"} verb="Save policy" run=${run}>
+    <${Field} label="Name" name="name" value=${policy?.name} readonly=${Boolean(policy)} required />
+    <${Choice} label="Virtual host" name="vhost" value=${form.vhost} options=${policy ? [policy.vhost] : names} onChange=${follow} required />
+    <${Field} label="Pattern" name="pattern" value=${policy?.pattern} placeholder=${"^orders\\."} onInput=${follow} required=${!policy} />
+    <${Choice} label="Applies to" name="target" value=${policy?.["apply-to"]} options=${kind.targets} />
+    <${Field} label="Priority" name="priority" type="number" value=${policy?.priority ?? 0} hint="Of the policies that match, only the highest applies." />
+    <${Pairs} label="Definition" name="definition" value=${writePairs(policy?.definition)} placeholder=${"message-ttl=60000\nmax-length=10000"} required />
+    <${Reach} ...${form} />
+  <//>`;
+}
+
+function DeletePolicy({ kind, policy }) {
+  async function run() {
+    await send("DELETE", [kind.path, policy.vhost, policy.name]);
+    return `Deleted ${policy.name}.`;
+  }
+  return html`<${Dialog} title="Delete ${policy.name}?" verb="Delete policy" danger run=${run}>
+    <p>What it applies to goes back to its own arguments, or to the next policy that matches.</p>
+    <${Reach} ...${policy} />
+  <//>`;
+}
+
+export function Policies() {
+  const { chosen, mixed } = useVhosts();
+  const kind = useRoute().query.show === "operator" ? OPERATOR : PLAIN;
+  const live = useAdminList([kind.path, chosen]);
+  const mayEdit = hasTag(kind.tag);
+  const columns = [
+    { title: "Name", cell: ({ name }) => html`<span class="name">${name}</span>` },
+    mixed && { title: "Virtual host", minor: true, cell: (row) => row.vhost },
+    { title: "Pattern", cell: (row) => code(row.pattern) },
+    { title: "Applies to", minor: true, cell: (row) => row["apply-to"] },
+    { title: "Definition", minor: true, cell: (row) => code(writePairs(row.definition)) },
+    { title: "Priority", minor: true, number: true, cell: (row) => row.priority },
+  ];
+  const tabs = [["Ordinary", link(["admin", "policies"]), kind === PLAIN], ["Operator", link(["admin", "policies"], { show: "operator" }), kind === OPERATOR]];
+  const add = html`
+    <${Tabs} small label="Kind of policy" tabs=${tabs} />
+    ${mayEdit && html`<${Opens} kind="primary" dialog=${html`<${EditPolicy} kind=${kind} />`}>New policy<//>`}`;
+  return html`<${AdminList} title=${kind.title} live=${live} columns=${columns} add=${add}
+    nameOf=${({ name, vhost }) => `${name} in ${vhost}`}
+    edit=${(policy) => mayEdit && html`<${EditPolicy} kind=${kind} policy=${policy} />`}
+    remove=${(policy) => mayEdit && html`<${DeletePolicy} kind=${kind} policy=${policy} />`}
+    empty=${html`<${Empty} title="None yet">A policy sets arguments on every queue or exchange whose name matches, with no change to clients.<//>`} />`;
+}

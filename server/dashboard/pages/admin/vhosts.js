@@ -1,0 +1,72 @@
+// Virtual hosts and their limits.
+
+import { send } from "../../lib/api.js";
+import { count, NONE, plural } from "../../lib/format.js";
+import { html } from "../../lib/html.js";
+import { useLive } from "../../lib/live.js";
+import { writePairs } from "../../lib/pairs.js";
+import { amend, link } from "../../lib/router.js";
+import { Dialog, Opens } from "../../parts/dialog.js";
+import { Choice, Field } from "../../parts/fields.js";
+import { Empty } from "../../parts/states.js";
+import { AdminList, code, refuseExisting, useAdminList } from "./list.js";
+
+const LIMITS = { "max-connections": "Most connections", "max-queues": "Most queues" };
+
+function EditVhost({ vhost, limits = {} }) {
+  async function run({ name, description, type, ...wanted }) {
+    if (!vhost) await refuseExisting(["vhosts", name]);
+    await send("PUT", ["vhosts", name], { description, tags: vhost?.tags, default_queue_type: type });
+    for (const limit of Object.keys(LIMITS).filter((each) => wanted[each] !== String(limits[each] ?? ""))) {
+      const parts = ["vhost-limits", name, limit];
+      await (wanted[limit] ? send("PUT", parts, { value: Number(wanted[limit]) }) : send("DELETE", parts));
+    }
+    return `Saved ${name}.`;
+  }
+  const types = [!vhost && ["", "The broker’s default"], "classic", "quorum"].filter(Boolean);
+  return html`<${Dialog} title=${vhost ? `Edit ${vhost.name}` : "New virtual host"} verb="Save virtual host" run=${run}>
+    <${Field} label="Name" name="name" value=${vhost?.name} readonly=${Boolean(vhost)} required />
+    <${Field} label="Description" name="description" value=${vhost?.description} />
+    <${Choice} label="Default queue type" name="type" value=${vhost?.default_queue_type} options=${types} />
+    ${Object.entries(LIMITS).map(([limit, label]) =>
+      html`<${Field} label=${label} name=${limit} value=${limits[limit]} type="number" min="-1" placeholder="No limit" />`)}
+  <//>`;
+}
+
+function DeleteVhost({ name }) {
+  const vhost = useLive(["vhosts", name], { columns: "messages" }).data;
+  const queues = useLive(["queues", name], { page: 1, page_size: 1, columns: "name" }).data;
+  const delayed = useLive(["delayed", name]).data?.reduce((total, row) => total + row.messages, 0);
+  async function run(values) {
+    if (values.name !== name) throw new Error("That isn’t its name.");
+    await send("DELETE", ["vhosts", name]);
+    amend({ vhost: null });
+    return `Deleted ${name}.`;
+  }
+  return html`<${Dialog} title="Delete ${name}?" verb="Delete virtual host" danger ready=${Boolean(vhost && queues)} run=${run}>
+    ${vhost && queues && html`<p>
+      This deletes <b>${plural(queues.total_count, "queue")}</b> and <b>${plural(vhost.messages + (delayed ?? 0), "message")}</b> for
+      good, with every exchange, policy and permission there, and closes its connections.
+    </p>`}
+    <${Field} label="Type its name to confirm" name="name" required />
+  <//>`;
+}
+
+export function Vhosts() {
+  const live = useAdminList(["vhosts"], { columns: "name,description,tags,default_queue_type,messages" });
+  const limitRows = useAdminList(["vhost-limits"]).data;
+  const limits = new Map(limitRows?.map(({ vhost, value }) => [vhost, value]));
+  const named = ({ name, description }) =>
+    html`<a class="name" href=${link([], { vhost: name })}>${name}</a><small class="name">${description}</small>`;
+  const columns = [
+    { title: "Name", cell: named },
+    { title: "Default queue type", minor: true, cell: (row) => row.default_queue_type },
+    { title: "Limits", minor: true, cell: ({ name }) => code(writePairs(limits.get(name)) || NONE) },
+    { title: "Messages", number: true, cell: (row) => count(row.messages) },
+  ];
+  return html`<${AdminList} title="Virtual hosts" live=${live} columns=${columns} nameOf=${({ name }) => name}
+    add=${html`<${Opens} kind="primary" dialog=${html`<${EditVhost} />`}>New virtual host<//>`}
+    edit=${(vhost) => limitRows && html`<${EditVhost} vhost=${vhost} limits=${limits.get(vhost.name)} />`}
+    remove=${({ name }) => html`<${DeleteVhost} name=${name} />`}
+    empty=${html`<${Empty} title="No virtual hosts">Clients need one to connect to. Choose New virtual host.<//>`} />`;
+}

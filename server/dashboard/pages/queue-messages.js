@@ -1,0 +1,89 @@
+// The messages in a queue. Looking changes neither their order nor their redelivered flag.
+
+import { count, duration, moment } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { useSnapshot } from "../lib/live.js";
+import { amended, useRoute } from "../lib/router.js";
+import { Badge, Card, Tabs } from "../parts/layout.js";
+import { ConnectionLink } from "../parts/links.js";
+import { Message, PAGE_OF_MESSAGES } from "../parts/message.js";
+import { Empty, Loaded } from "../parts/states.js";
+import { pageNumber, Pager, Search, Table } from "../parts/table.js";
+
+const TASKS_EXAMINED = 10_000;
+const STATES = {
+  ready: ["Ready", "messages_ready"],
+  unacked: ["Unacked", "messages_unacknowledged"],
+  delayed: ["Waiting for a retry", "messages_delayed"],
+};
+
+function Holder({ holder }) {
+  const consumer = holder.consumer_tag ?? "basic.get";
+  if (!holder.connection) return consumer;
+  return html`${consumer}, user ${holder.user}, on <${ConnectionLink} name=${holder.connection} /> channel ${holder.channel}`;
+}
+
+function Entry({ message }) {
+  const { holder, due } = message;
+  const time = holder
+    ? `held for ${duration(holder.held_ms)}`
+    : due ? `retry at ${moment(due)}` : `${duration(message.age_ms)} old`;
+  const facts = [
+    ["Held by", holder && html`<${Holder} holder=${holder} />`],
+    ["Enqueued", moment(message.enqueued)],
+    ["Earlier deliveries", message.delivery_count || null],
+  ];
+  const status = html`${message.redelivered && html`<${Badge}>redelivered<//>`} ${time}`;
+  return html`<${Message} message=${message} status=${status} facts=${facts} />`;
+}
+
+function Tasks({ counts }) {
+  const number = (title, field, minor) => ({ title, minor, number: true, cell: (row) => count(row[field]) });
+  const columns = [
+    { title: "Task", cell: ({ task }) => html`<a class="name" href=${amended({ task, page: null })}>${task}</a>` },
+    number("Ready", "ready"),
+    number("Unacked", "unacked"),
+    number("Retrying", "delayed", true),
+  ];
+  const extent = !counts.complete && html`<small>Among the first ${count(counts.examined)} messages</small>`;
+  return html`<${Card} title="Celery tasks" tools=${extent}><${Table} columns=${columns} rows=${counts.tasks} /><//>`;
+}
+
+function Readable({ queue }) {
+  const { query } = useRoute();
+  const filled = Object.keys(STATES).filter((each) => queue[STATES[each][1]] > 0);
+  const state = Object.hasOwn(STATES, query.state) ? query.state : "ready";
+  const offset = (pageNumber(query) - 1) * PAGE_OF_MESSAGES;
+  const filter = { task: query.task, id: query.q?.trim() };
+  const isFiltered = Boolean(filter.task || filter.id);
+  const parts = ["queues", queue.vhost, queue.name];
+  const peek = useSnapshot([...parts, "peek"], { state, offset, count: PAGE_OF_MESSAGES, ...filter });
+  const tasks = useSnapshot([...parts, "tasks"], { limit: TASKS_EXAMINED });
+
+  const tabs = Object.entries(STATES)
+    .filter(([each]) => each !== "delayed" || filled.includes(each) || each === state)
+    .map(([each, [text, field]]) => [`${text} ${count(queue[field])}`, amended({ state: each, page: null }), each === state]);
+  const tools = html`
+    <${Tabs} small label="State" tabs=${tabs} />
+    ${filter.task && html`<a class="button name" title="Show every task" href=${amended({ task: null, page: null })}>${filter.task} ×</a>`}
+    <${Search} label="Task or message id" />
+    <button onClick=${() => [peek, tasks].forEach((each) => each.refresh())}>Refresh</button>`;
+  const empty = isFiltered
+    ? html`<${Empty} title="No message matches">An id must be given whole. Try the other states too.<//>`
+    : html`<${Empty} title="No messages in this state">This list holds still while you read. Choose Refresh to look again.<//>`;
+  return html`
+    ${tasks.data?.tasks.length > 0 && html`<${Tasks} counts=${tasks.data} />`}
+    <${Card} title="Messages" tools=${tools}>
+      <${Loaded} live=${peek}>
+        ${(messages) => html`
+          ${messages.map((each) => html`<${Entry} key="${each.state} ${each.position} ${each.enqueued}" message=${each} />`)}
+          ${!messages.length && empty}
+          <${Pager} size=${PAGE_OF_MESSAGES} shown=${messages.length} total=${isFiltered ? undefined : queue[STATES[state][1]]} />`}
+      <//>
+    <//>`;
+}
+
+export function Messages({ queue, refusals }) {
+  if (!refusals("read")) return html`<${Readable} queue=${queue} />`;
+  return html`<${Empty} title="You may not read this queue’s messages">Ask an administrator for read permission on it.<//>`;
+}

@@ -1,0 +1,71 @@
+// The list of queues. The broker searches, sorts and pages it, so its length costs the page nothing.
+
+import { count, duration, NONE, plural, rate, rateOf } from "../lib/format.js";
+import { html } from "../lib/html.js";
+import { useRoute } from "../lib/router.js";
+import { useVhosts } from "../lib/vhosts.js";
+import { NewQueue } from "../dialogs/declare.js";
+import { Opens } from "../parts/dialog.js";
+import { Badge, Card, Heading } from "../parts/layout.js";
+import { QueueLink } from "../parts/links.js";
+import { Empty, Loaded } from "../parts/states.js";
+import { Pager, Search, Table, usePage } from "../parts/table.js";
+
+const IN = "message_stats.publish_details.rate";
+const OUT = "message_stats.deliver_get_details.rate";
+
+export const QUEUE_FIELDS = [
+  ...["name", "vhost", "type", "durable", "exclusive", "consumers", "oldest_message_age_ms"],
+  ...["messages_ready", "messages_unacknowledged", IN, OUT],
+];
+
+const dimmed = (value, format) => (value ? format(value) : html`<span class="faint">${format(0)}</span>`);
+
+function Name({ queue }) {
+  const trait = queue.exclusive ? "exclusive" : queue.type === "quorum" ? "quorum" : !queue.durable && "transient";
+  return html`<${QueueLink} ...${queue} />${trait && html`<span class="badge minor">${trait}</span>`}`;
+}
+
+function consumers(queue) {
+  const isUnserved = queue.messages_ready > 0 && queue.consumers === 0;
+  return isUnserved ? html`<${Badge}>none<//>` : dimmed(queue.consumers, count);
+}
+
+/** Its columns can be sorted if it is given an `order`. */
+export function QueueTable({ rows, order, empty }) {
+  const number = (title, field, cell, minor) => ({ title, sort: order && field, cell, minor, number: true });
+  const columns = [
+    { title: "Name", sort: order && "name", cell: (queue) => html`<${Name} queue=${queue} />` },
+    useVhosts().mixed && { title: "Virtual host", sort: order && "vhost", minor: true, cell: (queue) => queue.vhost },
+    number("Ready", "messages_ready", (queue) => dimmed(queue.messages_ready, count)),
+    number("Unacked", "messages_unacknowledged", (queue) => dimmed(queue.messages_unacknowledged, count), true),
+    number("Consumers", "consumers", consumers),
+    number("In", IN, (queue) => dimmed(rateOf(queue, "publish"), rate), true),
+    number("Out", OUT, (queue) => dimmed(rateOf(queue, "deliver_get"), rate), true),
+    number("Oldest", "oldest_message_age_ms", ({ oldest_message_age_ms: ms }) => (ms == null ? NONE : duration(ms)), true),
+  ];
+  return html`<${Table} columns=${columns} rows=${rows} order=${order} empty=${empty} keyOf=${(q) => [q.vhost, q.name]} />`;
+}
+
+export function Queues() {
+  const { chosen, one, names } = useVhosts();
+  const { q } = useRoute().query;
+  const live = usePage(["queues", chosen], QUEUE_FIELDS);
+  const { total_count: total, filtered_count: matching } = live.data ?? {};
+  const empty = q
+    ? html`<${Empty} title="No queue matches">Try a shorter part of its name.<//>`
+    : html`<${Empty} title="No queues yet">Point a client at the broker, or choose New queue.<//>`;
+  return html`
+    <${Heading} title="Queues" note=${live.data && (q ? `${count(matching)} of ` : "") + plural(total, "queue")}>
+      <${Search} label="Search queues" />
+      <${Opens} dialog=${html`<${NewQueue} vhost=${one} vhosts=${names} />`}
+        refusal=${one === undefined && "You have no virtual host"}>New queue<//>
+    <//>
+    <${Card}>
+      <${Loaded} live=${live}>
+        ${({ items }) => html`
+          <${QueueTable} rows=${items} order=${live.order} empty=${empty} />
+          <${Pager} total=${matching} />`}
+      <//>
+    <//>`;
+}

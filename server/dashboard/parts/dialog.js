@@ -1,0 +1,73 @@
+// Dialogs that ask before a change, and the note that says it is done.
+
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { html } from "../lib/html.js";
+import { refreshAll } from "../lib/live.js";
+import { Store, useStore } from "../lib/store.js";
+
+const TOAST_MS = 6000;
+
+// Kept apart from the page, so that a dialog outlasts the row of a live table that opened it.
+const opened = new Store(null);
+const toast = new Store("");
+let toastTimer;
+
+export const openDialog = (dialog) => opened.set(dialog);
+export const closeDialog = () => opened.set(null);
+
+export function announce(text) {
+  toast.set(text);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => toast.set(""), TOAST_MS);
+}
+
+/** A button that opens `dialog`. `refusal` says why it can't be used. */
+export function Opens({ dialog, refusal, kind, label, children }) {
+  return html`<button
+    type="button" class=${kind} disabled=${Boolean(refusal)} title=${refusal || undefined}
+    aria-label=${label} onClick=${() => openDialog(dialog)}
+  >${children}</button>`;
+}
+
+/** Gives `run` a form's values when it is submitted, and keeps any error for showing. */
+export function useSubmit(run) {
+  const [state, setState] = useState({});
+  async function submit(event) {
+    event.preventDefault();
+    if (state.busy) return;
+    setState({ busy: true });
+    try {
+      await run(Object.fromEntries(new FormData(event.target, event.submitter)));
+      setState({});
+    } catch (error) {
+      setState({ error });
+    }
+  }
+  const problem = state.error && html`<p class="problem name" role="alert">${state.error.message}</p>`;
+  return { submit, busy: state.busy, problem };
+}
+
+/** `run` gets the form's values and resolves to what to announce. It can't be run until `ready`. */
+export function Dialog({ title, verb, danger, ready = true, run, children }) {
+  const element = useRef();
+  useLayoutEffect(() => element.current.showModal(), []);
+  const { submit, busy, problem } = useSubmit(async (values) => {
+    announce(await run(values).finally(refreshAll));
+    element.current?.close();
+  });
+  return html`<dialog ref=${element} aria-labelledby="dialog-title" onClose=${closeDialog}>
+    <form onSubmit=${submit}>
+      <h2 id="dialog-title" class="name">${title}</h2>
+      ${children}
+      ${problem}
+      <footer>
+        <button type="button" onClick=${() => element.current.close()}>${busy ? "Hide" : "Go back"}</button>
+        <button class=${danger ? "danger" : "primary"} disabled=${busy || !ready}>${verb}</button>
+      </footer>
+    </form>
+  </dialog>`;
+}
+
+export function Overlays() {
+  return html`${useStore(opened)}<div class="toast name" role="status">${useStore(toast)}</div>`;
+}

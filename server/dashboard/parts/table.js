@@ -1,0 +1,92 @@
+// Tables, and the search, order and page of a long list, all kept in the URL.
+
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { count } from "../lib/format.js";
+import { classes, html } from "../lib/html.js";
+import { useLive } from "../lib/live.js";
+import { amend, amended, useRoute } from "../lib/router.js";
+
+export const PAGE_SIZE = 100;
+const TYPING_PAUSE_MS = 150;
+
+const cellClass = ({ number, minor, actions }) => classes("", { number, minor, "row-actions": actions });
+
+function Header({ column, order }) {
+  const { title, sort, number, actions } = column;
+  const text = actions ? html`<span class="unseen">${title}</span>` : title;
+  if (!sort) return html`<th scope="col" class=${cellClass(column)}>${text}</th>`;
+  const [isUp, isDown] = [order === sort, order === `-${sort}`];
+  const next = isUp || (number && !isDown) ? `-${sort}` : sort;
+  const direction = isUp ? "ascending" : isDown ? "descending" : undefined;
+  return html`<th scope="col" class=${cellClass(column)} aria-sort=${direction}>
+    <a href=${amended({ sort: next, page: null })}>${text}</a>
+  </th>`;
+}
+
+/**
+ * A column is `{title, cell(row)}`, and may have `sort` (a field of the API), `number`, `actions`
+ * and `minor` (left out on a phone). A column that is false is skipped.
+ */
+export function Table({ columns, rows, keyOf, order, empty }) {
+  if (!rows.length) return empty;
+  const shown = columns.filter(Boolean);
+  return html`<div class="scroller"><table>
+    <thead><tr>${shown.map((column) => html`<${Header} column=${column} order=${order} />`)}</tr></thead>
+    <tbody>
+      ${rows.map((row, index) => html`<tr key=${keyOf ? JSON.stringify(keyOf(row)) : index}>
+        ${shown.map((column) => html`<td class=${cellClass(column)}>${column.cell(row)}</td>`)}
+      </tr>`)}
+    </tbody>
+  </table></div>`;
+}
+
+/** Keeps what is typed in the URL's `q`. */
+export function Search({ label }) {
+  const { q = "" } = useRoute().query;
+  const [input, timer] = [useRef(), useRef()];
+  useLayoutEffect(() => {
+    input.current.value = q;
+  }, [q]);
+  useLayoutEffect(() => () => clearTimeout(timer.current), []);
+  const typed = () => {
+    clearTimeout(timer.current);
+    timer.current = setTimeout(() => amend({ q: input.current.value, page: null }), TYPING_PAUSE_MS);
+  };
+  return html`<input type="search" ref=${input} aria-label=${label} placeholder=${label} onInput=${typed} />`;
+}
+
+export const pageNumber = (query) => Math.max(parseInt(query.page) || 1, 1);
+
+/** Without a `total`, a page that has `shown` its full size may have another after it. */
+export function Pager({ total, shown, size = PAGE_SIZE }) {
+  const page = pageNumber(useRoute().query);
+  const [first, last] = [(page - 1) * size + 1, total === undefined ? (page - 1) * size + shown : Math.min(page * size, total)];
+  const hasNext = total === undefined ? shown === size : last < total;
+  if (page === 1 && !hasNext) return null;
+  const step = (text, to, isPossible) =>
+    html`<button disabled=${!isPossible} onClick=${() => amend({ page: to > 1 ? to : null })}>${text}</button>`;
+  return html`<nav class="pager" aria-label="Pages">
+    <span>${first <= last ? `${count(first)}–${count(last)}` : "None"}${total !== undefined && ` of ${count(total)}`}</span>
+    ${step("Previous", Math.min(page - 1, Math.ceil(last / size)), page > 1)}
+    ${step("Next", page + 1, hasNext)}
+  </nav>`;
+}
+
+/** One page of a list that the broker searches and sorts. Adds `order` to what `useLive` gives. */
+export function usePage(parts, fields) {
+  const { query } = useRoute();
+  const [order, page] = [query.sort ?? "name", pageNumber(query)];
+  const live = useLive(parts, {
+    page,
+    page_size: PAGE_SIZE,
+    name: query.q,
+    sort: order === "name" ? null : order.replace(/^-/, ""),
+    sort_reverse: order.startsWith("-") || null,
+    columns: fields.join(),
+  });
+  const isPastEnd = page > 1 && live.error?.status === 400;
+  useLayoutEffect(() => {
+    if (isPastEnd) amend({ page: null });
+  }, [isPastEnd]);
+  return { ...live, order };
+}

@@ -1,0 +1,80 @@
+"""What needs attention, as far as the caller may know, most urgent first."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator
+from typing import get_args
+
+from ....routing.vhost import VirtualHost
+from ... import findings, identity
+from ...amqp.channel import Channel
+from ...findings import Finding, Severity, plural
+from ...slices import in_slices
+from ..routes import Call, Routes, Tag
+from .closes import visible_closes
+from .consumers import visible_connections
+from .dropped import may_see
+from .overview import is_low_on_disk
+
+routes = Routes()
+
+MAX_OF_A_KIND = 5
+
+
+def _of_node(call: Call) -> Iterator[Finding]:
+    broker, node = call.broker, identity.node_name(call.broker.settings)
+    with broker.turns:
+        broker.alarms.check()
+    if broker.alarms.memory:
+        message = f"Memory use on {node} is above its limit, so publishing is blocked."
+        advice = "Lower consumers' prefetch, close idle connections, or raise the memory watermark."
+        yield Finding("memory_alarm", "critical", message, advice)
+    if is_low_on_disk(call):
+        message = f"The disk of {node} is nearly full, so publishing is blocked."
+        yield Finding(
+            "disk_alarm", "critical", message, "Free some space, or drain or purge queues."
+        )
+    if call.has(Tag.MONITORING) and (damage := broker.damage()):
+        message = f"{node} has found {plural(len(damage), 'stored message')} damaged."
+        advice = "The log names the files. Check the disk, and run leveret check."
+        yield Finding("damaged_data", "critical", message, advice)
+    yield from findings.blocked_publishers(visible_connections(call))
+
+
+async def _of_vhost(call: Call, vhost: VirtualHost, now_ms: int) -> AsyncIterator[Finding | None]:
+    access = call.broker.users.access(call.user.name, vhost.name)
+    if access is None and not call.has(Tag.ADMINISTRATOR):
+        return
+    waiting = [queue for queue in vhost.queues.values() if queue.lanes.count]
+    async for queue in in_slices(sorted(waiting, key=lambda queue: -queue.lanes.count)):
+        yield findings.backlog(queue, call.node.sampler, now_ms)
+    async for channel in in_slices(list(vhost.sessions)):
+        if isinstance(channel, Channel):
+            is_known = call.has(Tag.MONITORING) or channel.connection.user == call.user.name
+            yield findings.held_message(channel, now_ms, name_client=is_known)
+    readable = [
+        source
+        async for source in in_slices(list(vhost.dropped.sources.values()))
+        if access and may_see(access, vhost, source)
+    ]
+    for finding in findings.drops(vhost.name, [each for each in readable if each.drops], now_ms):
+        yield finding
+
+
+@routes.add("GET", "attention", "attention/{vhost}", any_vhost=Tag.MONITORING)
+async def list_findings(call: Call) -> object:
+    now_ms = call.broker.runtime.now_ms()
+    found: list[Finding | None] = [*_of_node(call)]
+    for vhost in call.vhosts:
+        found += [finding async for finding in _of_vhost(call, vhost, now_ms)]
+    found += [findings.repeated_error(close, now_ms) for close in visible_closes(call)]
+    ranked = sorted(filter(None, found), key=lambda each: get_args(Severity).index(each.severity))
+    totals = Counter(finding.kind for finding in ranked)
+    seen: Counter[str] = Counter()
+    rows = []
+    for finding in ranked:
+        seen[finding.kind] += 1
+        if seen[finding.kind] <= MAX_OF_A_KIND:
+            is_last = seen[finding.kind] == MAX_OF_A_KIND
+            more = totals[finding.kind] - MAX_OF_A_KIND if is_last else 0
+            rows.append(finding._asdict() | {"more": more})
+    return rows

@@ -1,0 +1,38 @@
+"""Connections and channels that closed lately, with the reason."""
+
+from ...closes import Close
+from ..listing import Fields, Listing
+from ..routes import Call, Routes, Tag
+
+routes = Routes()
+
+_FIELDS: Fields[Close] = {
+    "vhost": lambda close: close.cause.vhost,
+    "user": lambda close: close.cause.user or None,
+    "peer_host": lambda close: close.cause.peer_host,
+    "connection": lambda close: close.connection,
+    "user_provided_name": lambda close: close.client_name,
+    "channel": lambda close: close.channel or None,
+    "reason": lambda close: close.cause.reason,
+    "orderly": lambda close: close.cause.is_orderly,
+    "count": lambda close: close.count,
+    "closed_at": lambda close: close.times_ms[-1],
+}
+
+
+def visible_closes(call: Call) -> list[Close]:
+    """Below the monitoring tag, only one's own, in virtual hosts that one may still use."""
+    everyones, vhost = call.has(Tag.MONITORING), call.request.match_info.get("vhost")
+    return [
+        close
+        for close in call.node.closes.latest_first()
+        if vhost in (None, close.cause.vhost)
+        and (
+            everyones or (close.cause.user == call.user.name and call.sees(close.cause.vhost or ""))
+        )
+    ]
+
+
+@routes.add("GET", "closes", "closes/{vhost}", any_vhost=Tag.MONITORING)
+def list_closes(call: Call) -> object:
+    return Listing(visible_closes(call), _FIELDS, order=())
