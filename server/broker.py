@@ -69,7 +69,9 @@ class Broker:
         self.root = root or lock_folder(settings.data_dir)
         try:
             with self.turns:
+                self.turns.stopped = True  # So that a start that fails commits nothing.
                 self._open(DataFolder(self.root, sizes or Sizes()))
+                self.turns.stopped = False
         except BaseException:
             self._let_go(lambda log: log.abandon())
             raise
@@ -148,11 +150,16 @@ class Broker:
         number = max([0, *vhost_numbers(self.root), *deleted]) + 1
         log = self._data.create_vhost_log(number)  # First, so that a listed one always has a log.
         schema.put(self.log, "vhost", name.encode(), {"name": name, "number": number})
-        return self._serve(name, number, log)
+        schema.put(log, "vhost", b"", {"name": name})  # For a repair, if the list is damaged.
+        vhost = self._serve(name, number, log)
+        self.committers[log].follow(self.committers[self.log])
+        return vhost
 
     def delete_vhost(self, name: str) -> None:
         """Within a turn."""
         vhost = self.vhost(name)
+        committer = self.committers[vhost.log]
+        committer.stop()  # Or a crash could bring the virtual host back without its queues.
         for connection in list(self.connections):
             if connection.vhost is vhost:
                 connection.close(ConnectionForced(f"vhost '{name}' is deleted"))
@@ -167,7 +174,6 @@ class Broker:
         number = self._numbers.pop(name)
         schema.delete(self.log, "vhost", name.encode())
         schema.put(self.log, "vhost-deleted", b"%d" % number, {"number": number})
-        committer = self.committers[vhost.log]
         discard = partial(self._discard_log, committer, number)
         self.committers[self.log].when_synced(partial(committer.stop, discard))
 
