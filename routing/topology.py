@@ -6,6 +6,7 @@
 import json
 import secrets
 import shlex
+from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
 
@@ -151,15 +152,24 @@ def _compare_queue(queue: Queue, spec: QueueSpec) -> None:
             return arguments.compare_arguments(subject, names, received, accepted)
         except arguments.Inequivalent as error:
             errors.append(error)
-    errors[0].advice = _alter_advice(queue, errors[0].argument, spec.arguments)
+    errors[0].advice = _alter_advice(queue, spec)
     raise errors[0]
 
 
-def _alter_advice(queue: Queue, name: str, received: Table) -> str:
-    if name == "x-queue-type":
-        return ""
-    change = f"{name}={json.dumps(received.get(name), default=str)}"
-    words = ["leveret", "queue", "alter", "--vhost", queue.vhost.name, "--", queue.name, change]
+def _alter_advice(queue: Queue, spec: QueueSpec) -> str:
+    """The command after which this declare succeeds, if there is one."""
+    vhost = queue.vhost
+    with suppress(PreconditionFailed):
+        if arguments.check_queue(spec, vhost.name, vhost.default_queue_type) == queue.type:
+            return _alter_command(queue, spec.arguments)
+    return ""
+
+
+def _alter_command(queue: Queue, wanted: Table) -> str:
+    words = ["leveret", "queue", "alter", "--vhost", queue.vhost.name, "--", queue.name]
+    for name in arguments.compared_arguments(queue.type):
+        if name != "x-queue-type" and wanted.get(name) != queue.spec.arguments.get(name):
+            words.append(f"{name}={json.dumps(wanted.get(name), default=str)}")
     return f". To change the queue in place, keeping its messages: {shlex.join(words)}"
 
 
@@ -225,7 +235,7 @@ def alter_queue(queue: Queue, changes: Table) -> None:
         others = [former for former in queue.former_arguments if former not in (before, after)]
         queue.former_arguments = [before, *others][:FORMER_ARGUMENTS_KEPT]
         queue.spec = spec
-        queue.configure(queue_options(vhost, spec, queue.type))
+        queue.alter(queue_options(vhost, spec, queue.type))
         schema.store_queue(vhost.log, queue)
 
 
