@@ -4,8 +4,9 @@ A rewritten segment keeps its number and its messages their positions, so neithe
 the checkpoints need to know. Settlements in it can go, because a later checkpoint has their effect.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
+from functools import partial
 
 from . import records, segments
 from .catalog import Segment
@@ -16,6 +17,8 @@ from .segments import RunIndex, SegmentFile
 # A segment that is being drained soon dies by itself, which costs nothing.
 SPARSE_FOR_MS = 5000
 _COPY_BYTES = 1024 * 1024
+
+LiveRun = tuple[int, int, list[tuple[int, ...]]]  # A track, a first position, and unpacked slots.
 
 
 class Chore:
@@ -71,7 +74,8 @@ class Rewrite(Chore):
                 return
             try:
                 with closing(self.log.folder.create(self._scratch)) as copy:
-                    self._write(source, copy, sizes)
+                    live = partial(self._live, source)
+                    write_dense(copy, self._segment.number, source.salt, file.read, live)
                     copy.sync()
             except OSError:
                 with suppress(OSError):
@@ -79,41 +83,11 @@ class Rewrite(Chore):
                 raise
         self._rewritten = True
 
-    def _live(self, source: SegmentFile) -> Iterator[tuple[int, int, list[tuple[int, ...]]]]:
+    def _live(self, source: SegmentFile) -> Iterator[LiveRun]:
         for track, first, count, settled in self._runs:
             dead = int.from_bytes(settled, "little")
             slots = records.SLOT.iter_unpack(source.slots(track, first, count))
             yield track, first, [slot for slot in slots if not dead >> slot[0] & 1]
-
-    def _write(self, source: SegmentFile, copy: File, sizes: dict[int, int]) -> None:
-        places: dict[int, list[bytes]] = {}
-        for track, first, slots in self._live(source):
-            for slot in slots:
-                place = records.PLACE_FIELDS.pack(records.PLACE, track, first + slot[0])
-                places.setdefault(slot[1], []).append(place)
-
-        moved: dict[int, int] = {}
-        written = 0
-        buffer = bytearray(records.segment_header(self._segment.number, source.salt))
-        for offset in sorted(sizes):
-            moved[offset] = written + len(buffer)
-            # Copied as it is, so that a damaged record stays one, and a read reports it.
-            record = source.file.read(offset, sizes[offset]).ljust(sizes[offset], b"\0")
-            buffer += record
-            for place in places.pop(offset):
-                if not record.startswith(place[1:], records.PREFIX + 1):
-                    buffer += records.encode(place, source.salt)
-            if len(buffer) >= _COPY_BYTES:
-                copy.write(written, bytes(buffer))
-                written += len(buffer)
-                buffer.clear()
-
-        indexes: list[RunIndex] = [
-            (track, first, b"".join(records.SLOT.pack(s[0], moved[s[1]], *s[2:]) for s in slots))
-            for track, first, slots in self._live(source)
-        ]
-        buffer += segments.summary(indexes, written + len(buffer), source.salt)
-        copy.write(written, bytes(buffer))
 
     def finish(self) -> None:
         if self._rewritten:
@@ -123,6 +97,44 @@ class Rewrite(Chore):
             for run in self._segment.runs:
                 run.index = b""
         self._segment.baseline = self._weight
+
+
+def write_dense(
+    copy: File,
+    number: int,
+    salt: int,
+    read: Callable[[int, int], bytes],
+    live: Callable[[], Iterable[LiveRun]],
+) -> None:
+    """Write a sealed segment that has just these messages, which `read` gets from the old one."""
+    places: dict[tuple[int, int], list[bytes]] = {}
+    for track, first, slots in live():
+        for slot in slots:
+            place = records.PLACE_FIELDS.pack(records.PLACE, track, first + slot[0])
+            places.setdefault((slot[1], slot[2]), []).append(place)
+
+    moved: dict[int, int] = {}
+    written = 0
+    buffer = bytearray(records.segment_header(number, salt))
+    for offset, size in sorted(places):
+        moved[offset] = written + len(buffer)
+        # Copied as it is, so that a damaged record stays one, and a read reports it.
+        record = read(offset, size).ljust(size, b"\0")
+        buffer += record
+        for place in places.pop((offset, size)):
+            if not record.startswith(place[1:], records.PREFIX + 1):
+                buffer += records.encode(place, salt)
+        if len(buffer) >= _COPY_BYTES:
+            copy.write(written, bytes(buffer))
+            written += len(buffer)
+            buffer.clear()
+
+    indexes: list[RunIndex] = [
+        (track, first, b"".join(records.SLOT.pack(s[0], moved[s[1]], *s[2:]) for s in slots))
+        for track, first, slots in live()
+    ]
+    buffer += segments.summary(indexes, written + len(buffer), salt)
+    copy.write(written, bytes(buffer))
 
 
 def _sealed(log: Log) -> list[Segment]:

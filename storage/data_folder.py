@@ -9,7 +9,7 @@ from pathlib import Path
 
 from . import segments
 from .disk import Folder, LocalFolder
-from .errors import StorageError
+from .errors import Damage, StorageError
 from .log import Log, Sizes
 from .recovery import create_log, create_scratch_log, open_log
 
@@ -60,13 +60,20 @@ def check_format(root: Folder) -> bool:
     with closing(root.open(FORMAT_FILE)) as file:
         text = file.read(0, 32).strip()
     if not text.isdigit():
-        raise StorageError(f"{root.path}/{FORMAT_FILE} is damaged: it should hold a version number")
+        raise Damage(f"{root.path}/{FORMAT_FILE}", 0, "it should hold a version number")
     if int(text) > FORMAT_VERSION:
         raise StorageError(
             f"the data folder {root.path} has the newer format {int(text)}, and this version of "
             f"Leveret reads up to {FORMAT_VERSION}: upgrade Leveret"
         )
     return True
+
+
+def write_format(root: Folder) -> None:
+    with closing(root.create(FORMAT_FILE + ".tmp")) as file:
+        file.write(0, b"%d\n" % FORMAT_VERSION)
+        file.sync()
+    root.rename(FORMAT_FILE + ".tmp", FORMAT_FILE)
 
 
 class DataFolder:
@@ -76,10 +83,7 @@ class DataFolder:
         self.root = root
         self._sizes = sizes
         if not check_format(root):
-            with closing(root.create(FORMAT_FILE + ".tmp")) as file:
-                file.write(0, b"%d\n" % FORMAT_VERSION)
-                file.sync()
-            root.rename(FORMAT_FILE + ".tmp", FORMAT_FILE)
+            write_format(root)
 
     def open_broker_log(self) -> Log:
         """The log of users and virtual hosts."""

@@ -98,13 +98,6 @@ class SegmentFile:
         slots = self.summarised_slots(track, first)
         return self._salvaged_slots(track, first, count) if slots is None else slots
 
-    def summarised_runs(self) -> list[tuple[int, int]] | None:
-        """The track and first position of each, or None if the summary's directory is damaged."""
-        directory = self._read_directory()
-        if not directory:
-            return None
-        return [entry[:2] for entry in records.DIRECTORY_ENTRY.iter_unpack(directory[1:])]
-
     def summarised_slots(self, track: int, first: int) -> bytes | None:
         """A run's slots as the summary has them, or None if that is damaged."""
         if self._directory is None:

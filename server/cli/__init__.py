@@ -8,6 +8,7 @@ from .lazy import LazyGroup
 COMMANDS = {
     "binding": "binding:binding",
     "channel": "connection:channel",
+    "check": "check:check",
     "completion": "completion:completion",
     "connection": "connection:connection",
     "consumer": "connection:consumer",
@@ -21,6 +22,7 @@ COMMANDS = {
     "policy": "policy:policy",
     "publish": "publish:publish",
     "queue": "queue:queue",
+    "repair": "check:repair",
     "serve": "serve:serve",
     "status": "status:status",
     "user": "user:user",

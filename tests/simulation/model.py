@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 GONE = None
 DEAD = "dead"
+HOLD = "the delayed exchange"
 
 
 class Sent(NamedTuple):
@@ -108,8 +109,10 @@ class Model:
             else:
                 rank = None if faulty and copy.if_faulty else copy.rank
                 copies[key] = copy._replace(rank=rank, if_faulty=frozenset())
-            if (lost_power or faulty) and (state.copies[key].queue, each.queue) != (DEAD, DEAD):
-                self.delivered.discard((key, DEAD))
+            # A queue marks what it has delivered. If a move is undone, the next is a new arrival.
+            for target in (DEAD, "moved"):
+                if not copy.later and not each.queue == copy.queue == target:
+                    self.delivered.discard((key, target))
         self._check_order(copies, found)
         self.states = [State(definitions, copies)]
         self.durable = self.written = 0

@@ -7,7 +7,8 @@ from pamqp.commands import Basic, Exchange, Queue, Tx
 
 from leveret.protocol import properties
 from leveret.routing import topology
-from tests.simulation.model import DEAD, GONE, Copy, Found, Model, Sent
+from leveret.routing.move import Move
+from tests.simulation.model import DEAD, GONE, HOLD, Copy, Found, Model, Sent
 from tests.support.client import x_args
 
 TTL_MS = 300
@@ -24,13 +25,17 @@ QUEUES = {
     "bounded": {"max_length": 3},
     "retried": {"delayed_retry_type": "all", "delayed_retry_min": RETRY_MS},
     "altered": {},
+    "moving": {},
+    "moved": {},
+    "released": {},
 }
 _TO_DEAD = {"dead_letter_exchange": "", "dead_letter_routing_key": DEAD}
 _PREDICTABLE = ("plain", "ranked", "quorum", "retried", "altered")  # Nothing leaves by itself.
 
 
 def key_of(body, headers, queue):
-    return int.from_bytes(body[:4]), headers.get("x-first-death-queue", queue)
+    origin = headers.get("x-first-death-queue", queue)
+    return int.from_bytes(body[:4]), "moving" if origin == "moved" else origin
 
 
 class Tenant:
@@ -39,7 +44,8 @@ class Tenant:
         self.rng = world.rng
         self.name = name
         self.model = Model()
-        self.kinds = self.rng.sample(list(QUEUES)[1:], self.rng.choice([1, 2, 3, 7]))
+        kinds = [name for name in QUEUES if name not in (DEAD, "moved")]
+        self.kinds = self.rng.sample(kinds, self.rng.choice([1, 2, 3, len(kinds)]))
         self.created = self.deleting = self.deleted = False  # The first and last once confirmed.
         self.forget_connections()
 
@@ -140,8 +146,9 @@ class Tenant:
         return True
 
     def declare(self):
-        missing = [name for name in (DEAD, *self.kinds) if name not in self.model.now.definitions]
-        for name in missing[: self.rng.randint(1, 8)]:
+        wanted = [DEAD, *self.kinds, *["moved"] * ("moving" in self.kinds)]
+        missing = [name for name in wanted if name not in self.model.now.definitions]
+        for name in missing[: self.rng.randint(2, 12)]:
             self.channel("sender")
             arguments = x_args(QUEUES[name] if name == DEAD else QUEUES[name] | _TO_DEAD)
             self.model.change().definitions[name] = arguments
@@ -159,6 +166,47 @@ class Tenant:
                 definitions["fan", queue] = {}
             kind = Queue.Bind if bound else Queue.Unbind
             self._request("sender", kind, queue=queue, exchange="fan")
+
+    def delay(self):
+        if not self.pick(["released"]):
+            return
+        channel, model = self.channel("sender"), self.model
+        if ("later",) not in model.now.definitions:
+            model.change().definitions["later",] = {}
+            fields = {"exchange_type": "x-delayed-message", "durable": True}
+            fields["arguments"] = {"x-delayed-type": "fanout"}
+            self._request("sender", Exchange.Declare, exchange="later", **fields)
+        if ("later", "released") not in model.now.definitions:
+            model.change().definitions["later", "released"] = {}
+            self._request("sender", Queue.Bind, queue="released", exchange="later")
+        delay_ms = self.rng.choice([20, 400, 4000])
+        number, body = self._new_message(0, persistent=True)
+        due = (self.world.runtime.time_ms + delay_ms + 1, "released")
+        model.change().copies[number, "released"] = Copy(HOLD, None, later=due)
+        self._publishes.append(model.index)
+        channel.publish("later", "", body, delivery_mode=2, headers={"x-delay": delay_ms})
+        self._went_through("sender")
+
+    def move(self):
+        if not (self.pick(["moving"]) and self.pick(["moved"])):
+            return
+        before, copies = self.model.now.copies, self.model.change().copies
+        keys = [key for key, copy in copies.items() if "moving" in (copy.queue, *copy.also)]
+        keys = [key for key in keys if (key, "moving") not in self.held.values()]
+        for key in keys:
+            copies[key] = copies[key]._replace(also=frozenset(["moved"]))
+        with self.world.broker.turns:
+            job = Move(self.vhost.queue("moving"), self.vhost.queue("moved"))
+        self.world.runtime.settle()
+        self.listen()
+        assert job.state == "done" or self.world.faulty, job.reason
+        copies = self.model.change().copies
+        for key in sorted(keys, key=lambda key: before[key].rank or 0):
+            if (key, "moving") in self.held.values():
+                copies[key] = before[key]
+            elif job.state == "done":
+                known = before[key].rank is not None and not before[key].also
+                copies[key] = Copy("moved", next(self.model.ranks) if known else None)
 
     def delete(self):
         if queue := self.pick(_PREDICTABLE):
@@ -197,6 +245,12 @@ class Tenant:
                 topology.alter_queue(self.vhost.queue("altered"), changes)
                 self.world.broker.when_synced(partial(self._vouch, self.model.index))
 
+    def _new_message(self, priority, persistent):
+        number = len(self.model.sent)
+        body = number.to_bytes(4) + self.rng.randbytes(self.rng.choice([0, 10, 100, 100, 700]))
+        self.model.sent[number] = Sent(body, priority, persistent, self.world.crashes)
+        return number, body
+
     def _frames(self, channel):
         """Put a message in the model. Returns its frames, and whether any queue stores it."""
         rng, model, world = self.rng, self.model, self.world
@@ -204,11 +258,9 @@ class Tenant:
         if ("fan",) in model.now.definitions and rng.random() < 0.3:
             exchange = "fan"
             queues = [name for name in QUEUES if ("fan", name) in model.now.definitions]
-        number = len(model.sent)
-        body = number.to_bytes(4) + rng.randbytes(rng.choice([0, 10, 100, 100, 700]))
         priority = 0 if "quorum" in queues else rng.randrange(4)
         persistent = rng.random() >= world.transient_share
-        model.sent[number] = Sent(body, priority, persistent, world.crashes)
+        number, body = self._new_message(priority, persistent)
         for queue in queues:
             model.now.copies[number, queue] = Copy(
                 queue,
@@ -315,9 +367,13 @@ class Tenant:
         """The definitions and messages that the broker has, seen without disturbing them."""
         vhost = self.vhost
         definitions, found = {}, {}
-        if fan := vhost.exchanges.get("fan"):
-            definitions["fan",] = {}
-            definitions |= {("fan", each.destination.name): {} for each in fan.bindings.values()}
+        for name in {"fan", "later"} & vhost.exchanges.keys():
+            bindings = vhost.exchange(name).bindings.values()
+            definitions |= {(name,): {}} | {(name, each.destination.name): {} for each in bindings}
+        if later := vhost.exchanges.get("later"):
+            for _, position in later.hold.timetable.in_order():
+                body = later.hold.read(position).body
+                found[key_of(body, {}, "released")] = Found(HOLD, body, 0, False)
         for name, queue in vhost.queues.items():
             definitions[name] = queue.spec.arguments
             ready = list(queue.lanes.entries())

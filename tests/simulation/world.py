@@ -2,11 +2,12 @@
 
 import errno
 import random
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from unittest import mock
 
 from leveret.server.access.permissions import Permission
 from leveret.server.broker import Broker
+from leveret.server.repair import Inspection
 from leveret.server.settings import Settings
 from leveret.storage.data_folder import vhost_folder, vhost_numbers
 from leveret.storage.log import Sizes
@@ -30,6 +31,8 @@ _CLIENT_STEPS = {
     Tenant.transact: 3,
     Tenant.bind: 3,
     Tenant.alter: 3,
+    Tenant.delay: 10,
+    Tenant.move: 5,
     Tenant.purge: 1,
     Tenant.delete: 1,
     Tenant.disconnect: 1,
@@ -211,6 +214,8 @@ class World:
                 self._lost_power = True
                 self.disk.lose_power()
             self.broker = None
+            if rng.random() < 0.1:
+                self._check()
             self.runtime = Threads(self.runtime.time_ms + rng.choice([0, 10, 200, 1000]))
             failures, faults = self._failures, self._failures + self.disk.refusals
             self._calm = attempt == 4
@@ -228,6 +233,12 @@ class World:
         with self._calmed():
             self._audit()
         self._excused = faults
+
+    def _check(self):
+        """What a crash leaves behind is never taken for damage."""
+        if self.tenants[0].created:
+            with self._calmed(), closing(self.disk.root()) as root, closing(Inspection(root)) as it:
+                assert not it.damage, it.report()
 
     def _audit(self):
         self.tenants[0].created = True
@@ -310,7 +321,8 @@ class World:
         else:
             tenant.deleting = True
             tenant.forget_connections()
-            self._folders[tenant.name] = tenant.vhost.log.folder.node
+            if tenant.created:
+                self._folders[tenant.name] = tenant.vhost.log.folder.node
             with broker.turns:
                 broker.delete_vhost(tenant.name)
                 broker.when_synced(lambda: setattr(tenant, "deleted", True))
@@ -321,7 +333,6 @@ class World:
         self.disk.capacity = None
         self._let_time_pass(SYNCED_WITHIN_MS, threads_keep_up=True)
         for tenant in self.tenants:
-            tenant.declare()
             tenant.declare()
             index = tenant.model.index
             tenant.publish()
