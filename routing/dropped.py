@@ -33,9 +33,10 @@ class Source:
         self.routing_key = routing_key
         self.count = 0  # Since it came into the record.
         self.drops: deque[Drop] = deque()  # Oldest first.
-        # Sources that are alike count as one, first by their place and then by their key.
+        # Sources that are alike count as one: by place, by the key's first word, then by the rest.
         place = b"/".join([reason.encode(), _shape((queue or "").encode()), _shape(exchange)])
-        self.kinship = [place, _shape(routing_key)]
+        shape = _shape(routing_key)
+        self.kinship = [place, shape.partition(b".")[0], shape]
 
 
 class Drop:

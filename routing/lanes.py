@@ -21,6 +21,10 @@ _QUORUM_NORMAL: Final = 4
 _QUORUM_RETURNED: Final = 2
 _QUORUM_STREAK: Final = 2
 
+# In units of the turn's budget. Arrivals cost more, so that publishers can't outrun the sorting.
+_SORT_COST: Final = 4
+_UNSORTED_ARRIVAL_COST: Final = 12
+
 
 class Lanes:
     """When `x-max-priority` changes, a new generation of lanes begins. The old ones are stale,
@@ -61,7 +65,10 @@ class Lanes:
         return lane
 
     def lane_for(self, message: Message) -> Lane:
-        return self.stale[0] if self.stale else self._sorted_lane(message.priority)
+        if not self.stale:
+            return self._sorted_lane(message.priority)
+        self._queue.vhost.scheduler.budget -= _UNSORTED_ARRIVAL_COST
+        return self.stale[0]
 
     def recover(self, track: Track) -> None:
         priority = track.id & 0xFF
@@ -158,6 +165,7 @@ class Lanes:
 
     def resort(self) -> int:
         """Move one message from a stale lane to the right one. Returns its size."""
+        self._queue.vhost.scheduler.budget -= _SORT_COST
         lane = self.stale[-1]
         entry = lane.head()
         message = self._bodies.load(entry)

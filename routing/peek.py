@@ -1,6 +1,8 @@
 """Looks at a queue's messages and changes nothing. The queue may be used meanwhile."""
 
 from collections.abc import Iterator
+from heapq import merge
+from itertools import chain
 from typing import NamedTuple
 
 from ..protocol.message import Message
@@ -10,7 +12,7 @@ from .session import Session
 
 UNACKED = "unacked"
 READY = "ready"
-DELAYED = "delayed"  # Requeued, and waiting for its retry.
+DELAYED = "delayed"  # Waiting for its retry, or until it can be dead-lettered.
 STATES = (UNACKED, READY, DELAYED)
 
 
@@ -23,23 +25,21 @@ class Sighting(NamedTuple):
 def sightings(queue: Queue, state: str) -> Iterator[Sighting]:
     """The unacknowledged by how long they have been held, and the others in their order."""
     if state == UNACKED:
-        found = (Sighting(entry, holder) for entry, holder in _unacked(queue))
+        sessions = queue.vhost.sessions if queue.unacked else ()
+        held = [_held(queue, session) for session in sessions if session.unacked]
+        found = iter(merge(*held, key=lambda sighting: sighting.entry.delivered_ms))
     elif state == READY:
         found = (Sighting(entry) for entry in queue.lanes.entries())
     else:
-        found = (Sighting(entry, None, due_ms) for due_ms, _, entry in sorted(queue.waiting))
+        retries = (Sighting(entry, None, due_ms) for due_ms, _, entry in sorted(queue.waiting))
+        found = chain(retries, [Sighting(entry) for entry, _ in queue.undead])
     while not queue.deleted and (sighting := next(found, None)):
         yield sighting
 
 
-def _unacked(queue: Queue) -> list[tuple[Entry, Session]]:
-    held = [
-        (entry, session)
-        for session in (queue.vhost.sessions if queue.unacked else ())
-        for entry in session.unacked.values()
-        if entry.lane.queue is queue
-    ]
-    return sorted(held, key=lambda each: each[0].delivered_ms)
+def _held(queue: Queue, session: Session) -> Iterator[Sighting]:
+    entries = list(session.unacked.values())
+    return (Sighting(entry, session) for entry in entries if entry.lane.queue is queue)
 
 
 def read(queue: Queue, entry: Entry) -> Message | None:

@@ -55,7 +55,10 @@ class Timetable:
     def remove(self, due_ms: int, position: int) -> None:
         number = position >> _BITS
         block = self._blocks[number]
-        at = bisect_left(block, due_ms << _BITS | position & _MASK)
+        key = due_ms << _BITS | position & _MASK
+        at = bisect_left(block, key)
+        if at == len(block) or block[at] != key:  # The time came from a damaged index.
+            at = [each & _MASK for each in block].index(position & _MASK)
         del block[at]
         self.count -= 1
         if not block:

@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from ..vhost import VirtualHost
 
 _HEADER: Final = b"x-delay"
-_RELEASE_COST: Final = 24
+# In units of the turn's budget. Holding costs more, so that publishers can't outrun the releases.
+_HOLD_COST: Final = 16
+_RELEASE_COST: Final = 12
 _RETRY_MS: Final = 1000  # After the disk has failed a read or a write.
 
 logger: Final = logging.getLogger("leveret.routing")
@@ -91,6 +93,7 @@ class Hold(Sink):
 
     def push(self, message: Message) -> bool:
         scheduler = self._vhost.scheduler
+        scheduler.budget -= _HOLD_COST
         waiting = message.copy()
         # One more, since the clock is rounded down and a message must not be early.
         waiting.enqueued_ms = min(scheduler.now_ms + delay_ms(message) + 1, LATEST_MS)

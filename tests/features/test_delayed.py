@@ -182,5 +182,6 @@ def test_timetable_agrees_with_a_sorted_list():
     assert list(timetable.in_order()) == sorted(timetable.by_block()) == model
     while model:
         assert (timetable.first(), timetable.count) == (model[0], len(model))
-        timetable.remove(*model.pop(rng.choice([0, rng.randrange(len(model))])))
+        due_ms, position = model.pop(rng.choice([0, rng.randrange(len(model))]))
+        timetable.remove(due_ms if position % 50 else 0, position)
     assert timetable.first() is None

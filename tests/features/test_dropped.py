@@ -81,6 +81,11 @@ def test_bodies_need_not_be_kept(http, amqp):
     assert drain(amqp, "keeps") == [b"secret"]
 
 
+def lettered(number):
+    return str(number).translate(str.maketrans("0123456789", "ghijklmnop"))
+
+
+LARGE = [bytes(size) for size in (10, 20_000, 200_000, 2_000_000)]
 NOISE = {
     "one key": lambda n: (None, b"x", b"worker.heartbeat", b"{}"),
     "numbered keys": lambda n: (None, b"x", b"order.%d.paid" % n, b"{}"),
@@ -90,8 +95,9 @@ NOISE = {
         str(uuid.uuid5(uuid.NAMESPACE_DNS, str(n))).encode(),
         b"",
     ),
-    "many queues": lambda n: (f"amq.gen-{str(n).translate('ghijklmnop' * 6)}", b"x", b"k", b""),
-    "large bodies": lambda n: (None, b"x", b"%d" % (n % 50), bytes(n % 100 * 12_000)),
+    "many queues": lambda n: (f"amq.gen-{lettered(n)}", b"x", b"k", b""),
+    "named keys": lambda n: (None, b"x", b"user." + lettered(n).encode(), b""),
+    "large bodies": lambda n: (None, b"x", b"%d" % (n % 50), LARGE[n % 4]),
 }
 
 
