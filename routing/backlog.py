@@ -97,7 +97,8 @@ class Backlog:
 
     def next(self, lane: "Lane") -> Entry | None:
         while self._left == 0:
-            stretch = self._stretches.pop(0)
+            stretch = self._stretches[0]
+            del self._stretches[0]  # Unlike `pop(0)`, this doesn't move the rest.
             self._begun += 1
             self._left = stretch & _STRETCH_LIMIT
             self._from_spill = stretch >= _SPILLED

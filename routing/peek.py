@@ -24,6 +24,7 @@ class Sighting(NamedTuple):
 
 def sightings(queue: Queue, state: str) -> Iterator[Sighting]:
     """The unacknowledged by how long they have been held, and the others in their order."""
+    found: Iterator[Sighting]
     if state == UNACKED:
         sessions = queue.vhost.sessions if queue.unacked else ()
         held = [_held(queue, session) for session in sessions if session.unacked]
