@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..routing import queue
 from . import identity, logs, resources
-from .serve import Server
+from .serve import Server, ServerError
 from .settings import Settings
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,17 @@ def run(settings: Settings, warnings: list[str]) -> None:
         _note_rabbitmq_data(settings.data_dir)
         resources.raise_open_file_limit()
         with asyncio.Runner(loop_factory=_loop_factory()) as runner:
-            runner.run(_serve(Server(settings)))
+            runner.run(_serve(_server(settings)))
+
+
+def _server(settings: Settings) -> Server:
+    if settings.cluster is None:
+        return Server(settings)
+    try:
+        from .cluster.server import ClusterServer
+    except ModuleNotFoundError as error:
+        raise ServerError(f"--cluster needs {error.name}: install leveret[postgres]") from None
+    return ClusterServer(settings)
 
 
 def _on_stop_signal(handler: Callable[..., object] | signal.Handlers) -> None:

@@ -9,6 +9,7 @@ COMMANDS = {
     "binding": "binding:binding",
     "channel": "connection:channel",
     "check": "check:check",
+    "cluster": "cluster:cluster",
     "completion": "completion:completion",
     "connection": "connection:connection",
     "consumer": "connection:consumer",

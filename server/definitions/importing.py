@@ -44,6 +44,10 @@ class Import:
         self._steps: list[tuple[Source, str, int, Step]] = []
         self.skipped = self._plan.skipped
 
+    def takes(self, vhost: str) -> bool:
+        """Whether that virtual host's entries are for this broker."""
+        return True
+
     async def check(self, sources: list[Source]) -> None:
         """Raises DefinitionsError. A source may refer to what any other defines."""
         for source in sources:
@@ -54,12 +58,19 @@ class Import:
                 if not isinstance(entries, list):
                     raise source.error(section, None, f"'{section}' should be a list")
                 async for index, entry in in_slices(enumerate(entries)):
+                    if not self._is_ours(section, entry):
+                        continue
                     try:
                         step = read(self._plan, Document(entry))
                     except (BadInput, AMQPError) as error:
                         raise source.error(section, index, f"in {section}: {error}") from None
                     if step is not None:
                         self._steps.append((source, section, index, step))
+
+    def _is_ours(self, section: str, entry: object) -> bool:
+        key = "name" if section == "vhosts" else "vhost"
+        vhost = entry.get(key) if isinstance(entry, dict) else None
+        return self.takes(vhost) if isinstance(vhost, str) else True
 
     def _note_unread(self, source: Source) -> None:
         for key, value in source.document.items():
@@ -79,7 +90,7 @@ class Import:
         await self._broker.synced()
 
 
-async def load_definitions(broker: Broker, path: Path) -> None:
+async def load_definitions(broker: Broker, path: Path, work: Import | None = None) -> None:
     """Import a file, or a folder's files in the order of their names."""
     try:
         files = [path]
@@ -90,7 +101,7 @@ async def load_definitions(broker: Broker, path: Path) -> None:
         raise DefinitionsError(f"{error.filename}: {error.strerror}") from None
     if not sources:
         raise DefinitionsError(f"{path}: the folder has no .json file")
-    work = Import(broker)
+    work = work or Import(broker)
     await work.check(sources)
     await work.apply()
     for line in work.skipped:

@@ -27,6 +27,7 @@ def _blank(match: re.Match[str]) -> str:
 class Source:
     def __init__(self, name: str, data: bytes) -> None:
         self.name = name
+        self.data = data
         try:
             self._text = data.decode(json.detect_encoding(data))
         except UnicodeDecodeError as error:

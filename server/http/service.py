@@ -51,7 +51,7 @@ class HttpService:
     def __init__(self, broker: Broker, listeners: list[Listener]) -> None:
         self._broker = broker
         self._listeners = listeners
-        self._sampler = Sampler(broker)
+        self.sampler = Sampler(broker)
         self._closes = Closes(broker)
         # Each may add to the management app, as a module's `setup` does, before it starts.
         self.setups: list[Callable[[web.Application], None]] = []
@@ -77,7 +77,7 @@ class HttpService:
         from .app import management_app, metrics_app
         from .routes import Node
 
-        node = Node(self._broker, self._listeners, self._sampler, self._closes)
+        node = Node(self._broker, self._listeners, self.sampler, self._closes)
         return web.AppRunner(
             metrics_app(node) if metrics_only else management_app(node, self.setups),
             access_log=None,
@@ -88,5 +88,5 @@ class HttpService:
         )
 
     async def close(self) -> None:
-        self._sampler.stop()
+        self.sampler.stop()
         await asyncio.gather(*(runner.cleanup() for runner in self._runners.values()))

@@ -260,6 +260,17 @@ class Settings:
         (), several(values.name), "Cipher suites for HTTPS, if not the AMQP ones.",
         "management.ssl.ciphers.*")
 
+    # Cluster
+    cluster: str | None = setting(
+        None, optional(values.database_url), "URL of the PostgreSQL that the nodes share.",
+        secret=True)
+    advertise: Address | None = setting(
+        None, optional(values.host_and_port), "HOST or HOST:PORT at which other nodes reach this.")
+    cluster_tls: bool = setting(
+        False, boolean, "Have other nodes reach this one at its TLS port.")
+    cluster_lease_ms: int = setting(
+        3_000, integer(200, 600_000), "Silence after which other nodes take this one's place.")
+
     # Logs and names
     log_level: str = setting(
         "info", _log_level, "debug, info, warning, error, critical or none.",

@@ -129,3 +129,15 @@ def address(text: str) -> Address:
     """`PORT` or `HOST:PORT`. The host is empty where none is given."""
     before, _, after = text.rpartition(":")
     return host(before) if before else "", port(after)
+
+
+def host_and_port(text: str) -> Address:
+    """`HOST` or `HOST:PORT`. The port is 0 where none is given."""
+    has_port = text.count(":") == 1 or "]:" in text
+    return address(text) if has_port else (host(text), 0)
+
+
+def database_url(text: str) -> str:
+    if not re.fullmatch(r"postgres(ql)?://\S*", text.strip()):
+        raise ValueError("expected postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
+    return text.strip()

@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from email.parser import BytesParser
 from email.policy import HTTP
 from typing import Any
 
+from aiohttp import web
 from aiohttp.helpers import content_disposition_header
 
 from ...definitions import DefinitionsError, Import, Source, export_broker, export_vhost
@@ -19,6 +20,9 @@ from ..routes import Call, Routes, Tag
 log = logging.getLogger(__name__)
 
 routes = Routes()
+
+# In place of `Import(broker)`, where the virtual hosts are spread over several brokers.
+WHOLE_IMPORT: web.AppKey[Callable[[], Import]] = web.AppKey("whole_import")
 
 # `{in}`, since RabbitMQ answers 400 and not 404 for a virtual host that doesn't exist.
 _PATHS = ("definitions", "all-configuration", "definitions/{in}")
@@ -72,7 +76,9 @@ async def import_definitions(call: Call) -> object:
         content = await asyncio.to_thread(_uploaded_file, content_type, content)
     try:
         source = await asyncio.to_thread(Source, "definitions", content)
-        work = Import(call.broker, _scope(call))
+        vhost = _scope(call)
+        new_import = call.request.app.get(WHOLE_IMPORT) if vhost is None else None
+        work = new_import() if new_import else Import(call.broker, vhost)
         await work.check([source])
         if call.flag("dry_run"):
             return {"skipped": work.skipped}
