@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from contextlib import closing, suppress
 from pathlib import Path
 
+from ...storage import head
 from ...storage.disk import File, Folder, LocalFolder
 from .database import new_id
 from .fetching import Fetcher
@@ -65,6 +66,8 @@ class StoredFolder:
         return _StoredFile(self, self._find(name))
 
     def create(self, name: str) -> File:
+        if name == head.NAME:  # It guards against a disk's faults, and would double the writes.
+            return self._cache.create(name)
         inode = _Inode(new_id(), name)
         local = self._cache.create(str(inode.id))
         with self._lock:
@@ -241,8 +244,15 @@ class _StoredFile:
         return self._local().read(offset, size)
 
     def write(self, offset: int, data: bytes) -> None:
-        self._local().write(offset, data)
-        self._folder.changed(self._inode, offset, max(self._inode.end, offset + len(data)))
+        local, inode, end = self._local(), self._inode, offset + len(data)
+        # A change is stored by cutting the file there, and perhaps in several commits. Recovery
+        # writes confirmed bytes over themselves, and those must never be missing in between.
+        if end <= inode.end and local.read(offset, len(data)) == data:
+            return
+        if offset < inode.end:  # In case the write fails half way.
+            self._folder.changed(inode, offset, inode.end)
+        local.write(offset, data)
+        self._folder.changed(inode, offset, max(inode.end, end))
 
     def allocate(self, size: int) -> None:
         self._local().allocate(size)

@@ -1,10 +1,11 @@
 """Makes one answer of all nodes' answers, for the routes that show more than one virtual host."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from aiohttp import web
 
+from ..findings import Severity
 from ..http.listing import Listing, json_response, with_columns
 
 # These apply to the whole, so the nodes aren't given them.
@@ -20,9 +21,12 @@ class Merger(NamedTuple):
     order: tuple[str, ...] = ("vhost", "name")
     paged: bool = False
     needs_all: bool = False  # A partial answer would do harm.
+    limited_by: str = ""  # A parameter of the query, which the nodes have found valid.
 
     async def respond(self, request: web.Request, parts: list[Any]) -> web.StreamResponse:
         whole = self.join(parts)
+        if self.limited_by and (limit := request.query.get(self.limited_by)):
+            del whole[int(limit) :]
         if isinstance(whole, list):
             return await Listing(whole, paged=self.paged, order=self.order).respond(request)
         return json_response(with_columns(request, whole))
@@ -79,6 +83,10 @@ def _newest_first(key: str) -> Callable[[list[list[Row]]], list[Row]]:
     return lambda parts: sorted(_rows(parts), key=lambda row: row[key], reverse=True)
 
 
+def _worst_first(parts: list[list[Row]]) -> list[Row]:
+    return sorted(_rows(parts), key=lambda row: get_args(Severity).index(row["severity"]))
+
+
 MERGERS = {
     **dict.fromkeys(
         ("vhosts", "exchanges", "queues", "queues/detailed", "connections", "channels"),
@@ -94,6 +102,9 @@ MERGERS = {
         ("policies", "operator-policies"), Merger(_rows, ("priority", "vhost", "name"))
     ),
     "closes": Merger(_newest_first("closed_at"), ()),
+    "dropped": Merger(_newest_first("time"), (), limited_by="count"),
+    "delayed": Merger(_rows, ("vhost", "exchange")),
+    "attention": Merger(_worst_first, ()),
     "overview": Merger(_overview),
     **dict.fromkeys(("definitions", "all-configuration"), Merger(_definitions, needs_all=True)),
 }

@@ -34,7 +34,6 @@ _ASKED_OF_ALL = {
     ("GET", "health/checks/alarms"),
     ("DELETE", "connections/username/{user}"),
     ("DELETE", "reset"),
-    ("DELETE", "dropped"),
 }
 
 

@@ -27,6 +27,7 @@ from .transfer import refuse_unimported
 from .view import Member
 
 CACHE_FOLDER = "cluster-cache"
+CLUSTER_NAME = "leveret"  # By default, since no one node's name would do.
 JOIN_TIMEOUT_S = 60  # The database may be starting too.
 IMPORT_ATTEMPTS = 3  # Nodes that start together race to make the same virtual hosts.
 HANDOVER_TIMEOUT_S = 2
@@ -67,7 +68,11 @@ class ClusterServer(Server):
 
     async def _start_accepting(self) -> None:
         member = self._member()
-        self.broker.settings = dataclasses.replace(self.settings, node_name=member.name)
+        self.broker.settings = dataclasses.replace(
+            self.settings,
+            node_name=member.name,
+            cluster_name=self.settings.cluster_name or CLUSTER_NAME,
+        )
         node = self.node = Node(
             self.broker, self._database, member, await self._reach_database(), self._cache
         )

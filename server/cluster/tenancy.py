@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ...protocol.errors import ConnectionForced
 from ...protocol.tables import to_bytes
+from ...routing import schema
 from ...routing.vhost import VirtualHost
 from ...storage.errors import StorageError
 from ...storage.log import Log, Sizes
@@ -41,13 +42,14 @@ class Tenancy:
         self.vhost: VirtualHost | None = None
         self.end: End | None = None
         self.is_listed = True  # False for a new one, until a view shows it.
-        self.used = time.monotonic()  # By the API.
+        self.used = time.monotonic()
         self.requests = 0  # Of the API, under way.
         self._node = node
         self._broker = node.broker
         self._folder: StoredFolder | None = None
         self._committer: Committer | None = None
         self._heir: int | None = None
+        self._last_batch = 0
         loop = asyncio.get_running_loop()
         self._ending: asyncio.Future[None] = loop.create_future()
         self._lost: asyncio.Future[None] = loop.create_future()
@@ -91,6 +93,7 @@ class Tenancy:
         with broker.turns:
             self._committer = Committer(log, broker.turns, lambda error: self.lose(str(error)))
             broker.committers[log] = self._committer
+            schema.put(log, "vhost", b"", {"name": self.name})  # As a single node's log has it.
             self.vhost = broker.serve(self.name, log)
         return self.vhost
 
@@ -138,7 +141,7 @@ class Tenancy:
                 if (arrival := self._folder.fetch_next()) is None:
                     return
                 with suppress(OSError):
-                    await asyncio.wrap_future(arrival)
+                    await asyncio.shield(asyncio.wrap_future(arrival))
                     continue
             await asyncio.sleep(FETCH_RETRY_S)
 
@@ -190,6 +193,8 @@ class Tenancy:
         folder = self._folder
         if self.vhost is None or folder is None or self.end is not None:
             return
+        if self._last_batch != self.vhost.log.latest:
+            self._last_batch, self.used = self.vhost.log.latest, time.monotonic()
         if folder.store.given_up.is_set():
             self.lose("a commit failed")
         elif folder.has_new_names() and (self._flushing is None or self._flushing.done()):
@@ -252,6 +257,8 @@ class Tenancy:
                 # For their share of the spill log. The closed folder takes no note of it.
                 for queue in list(vhost.queues.values()):
                     vhost.remove_queue(queue)
+                for exchange in vhost.exchanges.values():
+                    exchange.closed()
                 vhost.close()
 
     async def _sign_off(self) -> None:

@@ -101,7 +101,7 @@ async def _upload(
 
 async def _upload_log(folder: Folder, vhost: int, connection: asyncpg.Connection) -> None:
     names = folder.names()
-    for suffix in (segments.LOG, segments.NEW, segments.HEAD):
+    for suffix in (segments.LOG, segments.NEW):
         for number in segments.numbers(names, suffix):
             id, name = new_id(), segments.file_name(number, suffix)
             await connection.execute(
