@@ -20,6 +20,7 @@ def test_move_picks_tasks_and_reports(broker, app, amqp):
     assert run(broker, "queue", "move", "celery").exit_code == 2
     assert "itself" in run(broker, "queue", "move", "celery", "celery").stderr
     assert "no queue 'typo'" in run(broker, "queue", "move", "celery", "typo").stderr
+    assert "no queue 'typo'" in run(broker, "queue", "move", "typo", "celery").stderr
 
 
 def test_move_back_goes_only_where_the_user_may_write(broker, http, http_as, amqp):

@@ -13,7 +13,7 @@ _LENIENT = ("x-delivery-limit", "x-consumer-timeout")  # A declare ignores a bad
 
 @routes.add("PATCH", "queues/{vhost}/{queue}")
 def alter_queue(call: Call) -> None:
-    queue, body = call.queue, call.body
+    queue, body = call.vhost.queue(call.path("queue")), call.body
     call.access.check("configure", "queue", queue.name)
     for flag in ("durable", "auto_delete", "exclusive"):
         if flag in body and body.flag(flag) != getattr(queue.spec, flag):

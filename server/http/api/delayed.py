@@ -22,7 +22,7 @@ _HOLD = "delayed/{vhost}/{exchange}"
 
 
 def _hold(call: Call) -> Hold:
-    exchange = call.exchange
+    exchange = call.vhost.exchange(call.exchange_name())
     call.access.check("read", "exchange", exchange.name)
     if not isinstance(exchange, DelayedExchange):
         raise BadInput(f"exchange '{exchange.name}' is not of type x-delayed-message")

@@ -63,7 +63,7 @@ async def _show(vhost: VirtualHost, step: Step) -> Row:
 
 @routes.add("POST", "exchanges/{vhost}/{exchange}/explain")
 async def explain_route(call: Call) -> object:
-    vhost, exchange = call.vhost, call.exchange
+    vhost, exchange = call.vhost, call.vhost.exchange(call.exchange_name())
     if not call.access.allows("write", exchange.name or DEFAULT_EXCHANGE):
         call.access.check("read", "exchange", exchange.name)
     steps = explain.trace(vhost, exchange, _message(call, exchange))

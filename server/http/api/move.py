@@ -33,8 +33,9 @@ def _show(move: Move) -> Row:
 
 
 def _source(call: Call) -> Queue:
-    call.access.check("read", "queue", call.queue.name)
-    return call.queue
+    queue = call.vhost.queue(call.path("queue"))
+    call.access.check("read", "queue", queue.name)
+    return queue
 
 
 @routes.add("POST", _MOVE)

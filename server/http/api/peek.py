@@ -21,7 +21,7 @@ _MAX_NAME_LENGTH = 255
 
 
 def _open(call: Call) -> Queue:
-    queue = call.queue
+    queue = call.vhost.queue(call.path("queue"))
     call.access.check("read", "queue", queue.name)
     topology.check_owner(queue, topology.ADMIN if call.has(Tag.ADMINISTRATOR) else None)
     return queue
