@@ -55,7 +55,8 @@ class Evidence:
         start = data[at + records.PREFIX : at + records.PREFIX + records.PLACE_FIELDS.size]
         if len(start) == records.PLACE_FIELDS.size:
             kind, track, position = records.PLACE_FIELDS.unpack(start)
-            if kind in (records.MESSAGE, records.PLACE) and position == self._expected(track):
+            plain = kind == records.MESSAGE or (kind == records.PLACE and track in self._next)
+            if plain and position == self._expected(track):
                 self._advance(track, position + 1)
 
     def _add_checkpoint(self, linked: list[tuple[bytes, bool]]) -> None:

@@ -69,6 +69,7 @@ class Log:
 
         self.appends = 0
         self.durable = True
+        self.crashed = False  # It was opened after something other than a clean stop.
         self._head = HeadWriter(folder)
         self._promoted = active.number  # The newest `.log`.
         self._checkpoint_bytes = 0

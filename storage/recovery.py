@@ -85,6 +85,7 @@ def open_log(folder: Folder, sizes: Sizes) -> Log:
     file = folder.open(segments.file_name(last.number), writable=True)
     active = catalog.segment(last.number)
     log = Log(folder, catalog, active, file, last.end, replay.sequence, replay.salt, sizes)
+    log.crashed = not replay.closed_cleanly
     log.note_checkpoint(last.checkpoint_end)
     try:
         if replay.closed_cleanly:
