@@ -51,6 +51,7 @@ class Queue(Sink):
         self.undead: list[tuple[Entry, str]] = []  # To be dead-lettered when that can be done.
         self._undead_due_ms = 0
         self._waits = 0
+        self._overfilled = False  # By a requeue. A classic queue then trims before it delivers.
         self._scheduler = vhost.scheduler
         self._bodies = vhost.bodies
         self.lanes = Lanes(self, vhost.bodies, options.max_priority)
@@ -135,6 +136,9 @@ class Queue(Sink):
         try:
             if self.waiting or self.undead or self.lanes.stale:
                 self._catch_up()
+            if self._overfilled and self.options.drops_head:
+                self._trim()
+            self._overfilled = self._overfilled and scheduler.budget <= 0
             self._dispatch()
             if self.options.drops_head:
                 self._trim()
@@ -333,6 +337,7 @@ class Queue(Sink):
                 self._wait(entry, due_ms)
                 return
         self.lanes.requeue(entry)
+        self._overfilled = options.drops_head and not self.quorum
 
     def _wait(self, entry: Entry, due_ms: int) -> None:
         self._waits += 1

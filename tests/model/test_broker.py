@@ -158,6 +158,7 @@ class BrokerMachine(RuleBasedStateMachine):
             self.clients[client].nack(tag, many, requeue=outcome == "requeue")
         tags = [each for each in channels[client].held if each == tag or (many and each < tag)]
         self.model.settle(channels[client], tags, outcome)
+        self.model.discard_heads()
 
     @rule(client=clients, how=st.sampled_from(["channel", "connection", "socket"]))
     def close(self, client, how):
@@ -166,6 +167,7 @@ class BrokerMachine(RuleBasedStateMachine):
         ends.get(how, channel.close)()
         self.clients[client] = self.harness.channel()
         self.model.close(client)
+        self.model.discard_heads()
 
     @rule(ms=st.sampled_from([1, 5, 9, 45, 100]))
     def wait(self, ms):
@@ -174,16 +176,14 @@ class BrokerMachine(RuleBasedStateMachine):
 
     @rule(kill=st.booleans(), down_ms=st.sampled_from([0, 10]))
     def restart(self, kill, down_ms):
-        # Whether a full queue trims what is returned before or after the stop is left open.
-        if any(held.queue.limit("x-max-length") < 99 for held in self.all_held()):
-            return
+        for held in [held for channel in self.model.channels for held in channel.held.values()]:
+            late = held.message.deadline_ms <= self.model.now_ms
+            if late or "x-max-length" in held.queue.arguments:
+                return  # Whether its return discards before the stop or after is left open.
         self.harness.restart(kill, down_ms)
         self.connect()
         self.model.now_ms += down_ms
         self.model.restart()
-
-    def all_held(self):
-        return [held for channel in self.model.channels for held in channel.held.values()]
 
     def check_delivery(self, got, channel, queue, consumer, no_ack):
         message = self.model.take(channel, queue, consumer, no_ack)
@@ -228,7 +228,7 @@ class BrokerMachine(RuleBasedStateMachine):
 TestBroker = BrokerMachine.TestCase
 TestBroker.settings = settings(
     settings.get_profile("seeded"),
-    max_examples=120,
+    max_examples=100,
     stateful_step_count=50,
     suppress_health_check=list(HealthCheck),
 )

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.wire.helpers import both_types, contents, deaths, filled, holding, put, shares
+from tests.wire.helpers import QUORUM, both_types, contents, deaths, filled, holding, put, shares
 
 
 @both_types
@@ -101,6 +101,16 @@ def test_a_full_queue_may_refuse(channel, dlx, overflow, dead):
     assert contents(channel, "q") == "bd"
     letters = [(each.body.decode(), deaths(each)) for each in channel.fetch("dead")]
     assert letters == [(body, [("q", "maxlen", 1)]) for body in dead]
+
+
+@pytest.mark.parametrize(("kind", "served"), [({}, "ab"), (QUORUM, "aa*")])
+def test_only_a_classic_queue_trims_what_returns_before_it_delivers(channel, kind, served):
+    channel.declare("q", max_length=2, **kind)
+    channel.qos(1)
+    channel.consume("q", "c")
+    put(channel, "q", "abc")
+    channel.nack(1)
+    assert shares(channel) == {"c": served}
 
 
 def test_a_refusal_by_bytes_lets_smaller_messages_in(channel):
