@@ -29,6 +29,11 @@ class Splitter:
             self._reads.append(data)
             self._read_bytes += len(data)
 
+    def clear(self) -> None:
+        self.data = b""
+        self._reads = []
+        self._at = self._read_bytes = self._used = 0
+
     def buffered(self) -> int:
         return len(self.data) - self._at + self._read_bytes
 

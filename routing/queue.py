@@ -1,5 +1,6 @@
 """The one queue implementation. `x-queue-type` only selects defaults and refusals."""
 
+import errno
 import logging
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Final
@@ -51,6 +52,7 @@ class Queue(Sink):
         self.undead: list[tuple[Entry, str]] = []  # To be dead-lettered when that can be done.
         self._undead_due_ms = 0
         self._waits = 0
+        self._quiet_until_ms = 0
         self._overfilled = False  # By a requeue. A classic queue then trims before it delivers.
         self._scheduler = vhost.scheduler
         self._bodies = vhost.bodies
@@ -95,7 +97,7 @@ class Queue(Sink):
 
     def push(self, message: Message) -> bool:
         options = self.options
-        if options.refuses and not self.accepts(message):
+        if options.refuses and not self._finds_room(message):
             self.vhost.refused(self, message)
             return False
         self.counts.published += 1
@@ -121,6 +123,16 @@ class Queue(Sink):
                 self._run_now(_TRIM_BUDGET)
         return True
 
+    def _finds_room(self, message: Message) -> bool:
+        """An ack or an expiry may have made room that the queue has yet to act on."""
+        if self.accepts(message):
+            return True
+        due = self.woken or NEVER < self.deadline_ms <= self._scheduler.now_ms
+        if not due or self.vhost.dead_lettering:
+            return False
+        self._run_now(_TRIM_BUDGET)
+        return not self.deleted and self.accepts(message)
+
     def _run_now(self, budget: int) -> None:
         scheduler = self._scheduler
         loan = max(0, budget - scheduler.budget)
@@ -144,7 +156,9 @@ class Queue(Sink):
                 self._trim()
             head = self._live_head()
         except OSError as error:
-            logger.warning("%s cannot read its messages for now: %s", self.describe(), error)
+            if scheduler.now_ms >= self._quiet_until_ms:  # Every publish or ack may come here.
+                self._quiet_until_ms = scheduler.now_ms + RETRY_MS
+                logger.warning("%s cannot read its messages for now: %s", self.describe(), error)
             scheduler.call_at(self, scheduler.now_ms + RETRY_MS)
             return
         if scheduler.budget <= 0:
@@ -277,17 +291,26 @@ class Queue(Sink):
     def take(self) -> tuple[Entry, Message] | None:
         """Remove the next message. The caller must `hand_out` it, or settle it through `bodies`.
 
-        OSError if it can't be read for now.
+        OSError if it can't be read for now: BlockingIOError if asking again shortly will do.
         """
         self.touch()
         self._scheduler.wake(self)
         self._scheduler.budget = max(self._scheduler.budget, _TRIM_BUDGET)
-        while (entry := self._live_head()) is not None:
+        if self._overflows():
+            self.run()
+        while not self._overflows() and (entry := self._live_head()) is not None:
             self._scheduler.budget -= 1 + (entry.size >> BYTES_PER_UNIT_SHIFT)
             message = self._pop(entry)
             if message is not None:
                 return entry, message
+        if self.lanes.count and not (self.lanes.stale and self.vhost.log.failure()):
+            raise BlockingIOError(errno.EAGAIN, "it is still expiring, dropping or sorting")
         return None
+
+    def _overflows(self) -> bool:
+        options = self.options
+        trims = options.drops_head and not self.spared
+        return trims and options.exceeded_by(self.lanes.count, self.lanes.body_bytes)
 
     def hand_out(self, entry: Entry, message: Message, no_ack: bool) -> None:
         """A client has been given the message. Unless `no_ack`, it is the client's to settle."""

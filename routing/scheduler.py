@@ -77,6 +77,14 @@ class Scheduler:
             task.ticket = 0
             self._armed -= 1
 
+    def defer_woken(self) -> None:
+        """For those that were woken too late for this turn, or after one that failed."""
+        if self._woken:
+            for task in self._woken:
+                task.woken = False
+                self.defer(task)
+            self._woken = []
+
     def next_deadline(self) -> int:
         while self._timers:
             deadline_ms, ticket, task = self._timers[0]

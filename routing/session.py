@@ -45,6 +45,8 @@ class Session(Task):
         self._deadlines: list[tuple[int, int]] = []  # A heap of consumer timeouts, with their tags.
         self._timed_out_through = 0
         self._revoked: list[Consumer] = []
+        self._settling: list[tuple[int, Entry]] = []  # What is left of a settlement, oldest last.
+        self._settling_as = ACKED
         vhost.sessions[self] = None
 
     def is_writable(self) -> bool:
@@ -201,6 +203,24 @@ class Session(Task):
             for _, entry in self.withdraw(delivery_tag, multiple):
                 self.apply(entry, outcome)
 
+    def begin_settling(self, delivery_tag: int, outcome: int) -> bool:
+        """Settle through this tag, as far as the budget goes. See `go_on_settling`."""
+        self._settling = self.withdraw(delivery_tag, True)
+        self._settling.reverse()
+        self._settling_as = outcome
+        return self.go_on_settling()
+
+    def go_on_settling(self) -> bool:
+        """True once it is done. Until then the client's next method must wait."""
+        scheduler = self._scheduler
+        outcome = self._settling_as
+        settling = self._settling
+        # Requeued in slices, they could be overtaken by newer messages.
+        while settling and (scheduler.budget > 0 or outcome >= FAILED):
+            scheduler.budget -= 1
+            self.apply(settling.pop()[1], outcome)
+        return not settling
+
     def withdraw(self, delivery_tag: int, multiple: bool) -> list[tuple[int, Entry]]:
         """Take out the deliveries that an ack, nack or reject names, oldest first."""
         unacked = self.unacked
@@ -243,6 +263,8 @@ class Session(Task):
             queue.requeue(entry, outcome == FAILED)
 
     def close(self) -> None:
+        while self._settling:
+            self.apply(self._settling.pop()[1], self._settling_as)
         for consumer in list(self.consumers.values()):
             self.cancel(consumer)
         self.settle(0, True, FAILED)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _DEAD_LETTER_COST: Final = 30
 _DEAD_LETTER_DEPTH: Final = 16  # Of queues that each refuse a dead letter and pass it on.
+_REFUSALS_PASSED_ON: Final = 1024  # By those further down, since a mesh has n! ways round.
 
 
 class VirtualHost:
@@ -58,6 +59,7 @@ class VirtualHost:
         self.unroutable_exchange: str | None = None
         self.stopping = False  # Consumers that go now neither fail nor auto-delete anything.
         self.dead_lettering = 0
+        self._refusals = 0  # Of the dead letter in hand, and of those that it has led to.
 
     def queue(self, name: str) -> Queue:
         queue = self.queues.get(name)
@@ -126,7 +128,12 @@ class VirtualHost:
 
     def refused(self, queue: Queue, message: Message) -> None:
         """A full queue has turned a message away."""
-        passes_on = queue.options.dead_letters_refused and self.dead_lettering < _DEAD_LETTER_DEPTH
+        self._refusals += 1
+        passes_on = (
+            queue.options.dead_letters_refused
+            and self.dead_lettering < _DEAD_LETTER_DEPTH
+            and (self.dead_lettering < 2 or self._refusals <= _REFUSALS_PASSED_ON)
+        )
         if not passes_on or not self.dead_letter(queue, message, dead_letter.MAXLEN):
             self._drop(message, dead_letter.MAXLEN, queue)
 
@@ -155,6 +162,8 @@ class VirtualHost:
             return False
         queue.counts.dead_lettered += 1
         self.counts.dead_lettered += 1
+        if self.dead_lettering == 0:
+            self._refusals = 0
         self.dead_lettering += 1
         try:
             if not routed:

@@ -68,6 +68,7 @@ class Turns:
                 # Logs first: whatever a client can see has reached the kernel.
                 _flush(self._logs)
                 _flush(self._sockets)
+                self.scheduler.defer_woken()
                 self._arm()
         finally:
             self._depth -= 1

@@ -9,6 +9,7 @@ from ...storage.catalog import Run
 
 # Shorter parts are copied together. A longer one is a view, which pins the read that it came in.
 _VIEW_BYTES: Final = 64 * 1024
+_CROWDED_BYTES: Final = 2048  # What may stay outside the budget, on each of thousands of channels.
 
 
 class Assembly:
@@ -19,23 +20,24 @@ class Assembly:
         self._parts: list[memoryview | tuple[Run, int, int]] = []  # Or where it is, and its size.
         self._short_parts = bytearray()
 
-    def add(self, data: bytes, start: int, end: int) -> None:
+    def add(self, data: bytes, start: int, end: int, crowded: bool) -> None:
+        """`crowded` says that its connection has much else unfinished."""
         part = memoryview(data)[start:end]
         self.size += end - start
         if end - start >= _VIEW_BYTES and not self._short_parts:
-            self._keep(part)
+            self._keep(part, len(data), crowded)
             return
         self._short_parts += part
-        if len(self._short_parts) >= _VIEW_BYTES:
-            self._keep(memoryview(self._short_parts))
+        if len(self._short_parts) >= (_CROWDED_BYTES if crowded else _VIEW_BYTES):
+            self._keep(memoryview(self._short_parts), len(self._short_parts), crowded)
             self._short_parts = bytearray()
 
-    def _keep(self, part: memoryview) -> None:
+    def _keep(self, part: memoryview, pinned: int, crowded: bool) -> None:
         memory = self._memory
-        if memory.has_room(len(part), True):
+        if memory.has_room(pinned, not crowded):
             self._parts.append(part)
-            self._resident += len(part)
-            memory.resident += len(part)
+            self._resident += pinned
+            memory.resident += pinned
         elif memory.spill.has_room(len(part)):
             position = memory.parking.next_position
             run = memory.spill.append(memory.parking, Message(b"", b"", b"", bytes(part)))

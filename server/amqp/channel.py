@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 _MANDATORY: Final = 1
 _IMMEDIATE: Final = 2
 _EXCHANGES_CACHED: Final = 256
+# For all of a connection's unfinished messages together.
+_CROWD_BYTES: Final = 2 * 1024 * 1024
+_WAITING_HEADER_BYTES: Final = 8 * 1024 * 1024
+_SMALL_HEADER_BYTES: Final = 2048  # Those up to this size aren't counted.
 
 
 class Channel(Session):
@@ -97,10 +101,12 @@ class Channel(Session):
         else:
             outcome = FAILED if bits & 1 else REJECTED
             multiple = False
-        if self.transaction is None:
-            self.settle(delivery_tag, multiple, outcome)
-        else:
+        if self.transaction is not None:
             self.transaction.settle(delivery_tag, multiple, outcome)
+        elif not multiple:
+            self.settle(delivery_tag, False, outcome)
+        elif not self.begin_settling(delivery_tag, outcome):
+            self.connection.settling = self
 
     def on_publish(self, data: bytes, start: int, end: int) -> None:
         key_at = start + 7 + data[start + 6] if end - start > 6 else end
@@ -142,17 +148,31 @@ class Channel(Session):
         )
 
     def on_header(self, size: int, raw_properties: bytes) -> None:
-        self._properties = raw_properties
         self._size = self._missing = size
         self.expects = frames.BODY if size else frames.METHOD
-        limit = self.connection.max_message_size
-        if size > limit and not self.closing:  # Now, so that its body is never buffered.
+        if self.closing:
+            return
+        connection = self.connection
+        limit = connection.max_message_size
+        if size > limit:  # Now, so that its body is never buffered.
             self._refuse_immediate()
             raise PreconditionFailed(
                 f"message size {size} is larger than configured max size {limit}"
             )
-        if size == 0 and not self.closing:
+        self._properties = raw_properties
+        if len(raw_properties) > _SMALL_HEADER_BYTES:
+            connection.waiting_headers += len(raw_properties)
+            if connection.waiting_headers > _WAITING_HEADER_BYTES:
+                raise ResourceError(
+                    f"more than {_WAITING_HEADER_BYTES} bytes of headers wait for their bodies"
+                )
+        if size == 0:
             self._publish(b"")
+
+    def _forget_large_header(self) -> None:
+        if len(self._properties) > _SMALL_HEADER_BYTES:
+            self.connection.waiting_headers -= len(self._properties)
+            self._properties = b""
 
     def on_body(self, data: bytes, start: int, end: int) -> None:
         size = end - start
@@ -171,11 +191,12 @@ class Channel(Session):
             raise ResourceError(
                 f"more than {connection.max_assembling} bytes of unfinished messages at once"
             )
-        connection.assembling += size
         assembly = self._assembly
         if assembly is None:
             assembly = self._assembly = Assembly(self.vhost.bodies.memory)
-        assembly.add(data, start, end)
+        crowded = connection.assembling - assembly.size > _CROWD_BYTES
+        connection.assembling += size
+        assembly.add(data, start, end, crowded)
         if self._missing == 0:
             body = assembly.body()
             self._end_assembly()
@@ -194,6 +215,7 @@ class Channel(Session):
     def _publish(self, body: bytes) -> None:
         self._refuse_immediate()
         message = Message(self._exchange_name, self._routing_key, self._properties, body)
+        self._forget_large_header()
         notable = properties.inspect(message, self.connection.max_table_depth)
         exchange = self._exchange
         if exchange is None or exchange.deleted or exchange.encoded_name != message.exchange:
@@ -264,6 +286,7 @@ class Channel(Session):
         if not self.closing:
             self.closing = True
             self._end_assembly()
+            self._forget_large_header()
             if self.confirms is not None:
                 self.confirms.finish()
             if self.transaction is not None:

@@ -33,6 +33,7 @@ _CREDIT_BYTES: Final = 64 * 1024  # How much is published between two looks at t
 _RECORD_BYTES: Final = 128  # What a message takes in the log beside its content, roughly.
 _STALLED_BYTES: Final = 64 * 1024  # A stalled client is read this far, so that its close is seen.
 _ASSEMBLING_MESSAGES: Final = 16  # Of the largest size, over all of a connection's channels.
+_GONE: Final = "client unexpectedly closed TCP connection"
 
 logger: Final = logging.getLogger("leveret.server")
 
@@ -69,6 +70,8 @@ class Connection:
         self.max_table_depth: int = settings.max_table_depth
         self.max_assembling: int = _ASSEMBLING_MESSAGES * settings.max_message_size
         self.assembling = 0
+        self.waiting_headers = 0
+        self.settling: Channel | None = None  # Its last ack or nack covered more than a turn does.
         self.writable_exchanges: dict[bytes, Exchange] = {}
         self.blocked: str | None = None  # Why its next publish waits.
         self.stalled = False  # Its frames wait, for whatever reason.
@@ -97,6 +100,9 @@ class Connection:
     def connection_made(self, transport: Transport) -> None:
         self.transport = self.output.transport = transport
         transport.set_write_buffer_limits(256 * 1024, 64 * 1024)
+        if (limit_reads := getattr(transport, "set_read_buffer_limits", None)) is not None:
+            # TLS drops what it has buffered when the stream ends, so have it read no further ahead.
+            limit_reads(1, 0)
         self.peer = _address(transport.get_extra_info("peername"))
         self.local = _address(transport.get_extra_info("sockname"))
         self.name = f"{self.peer[0]}:{self.peer[1]} -> {self.local[0]}:{self.local[1]}"
@@ -131,6 +137,8 @@ class Connection:
             self._credit = 0
             self._read_frames()
             self._budget = scheduler.budget
+            if self._unframed:
+                self.splitter.clear()
             if self._budget <= 0 and not self.stalled:
                 self.stalled = True
                 self._set_reading(False)
@@ -148,7 +156,8 @@ class Connection:
             self.stalled = False
             self._budget = TURN_BUDGET
             self._work()
-            if not self.stalled:
+            waits = self._retry is not None and self.splitter.buffered() <= _STALLED_BYTES
+            if waits or not self.stalled:
                 self._set_reading(True)
 
     def _drained(self) -> None:
@@ -172,6 +181,10 @@ class Connection:
             try:
                 if self.handshake is not None and not self.handshake.greeted():
                     return
+                if self.settling is not None:
+                    if self.settling.go_on_settling():
+                        self.settling = None
+                    continue
                 if not self._advance():
                     return
                 if self._running:
@@ -219,7 +232,7 @@ class Connection:
             discarded = channel.closing or size > self.max_message_size
             if needed <= self._credit or discarded or self.admit(needed):
                 self._credit -= needed
-                self._scheduler.budget -= (end - start) >> 8
+                self._scheduler.budget -= (1 if size == 0 else 0) + ((end - start) >> 8)
                 channel.on_header(size, data[start + 12 : end])
         else:
             method = self.method = _method_of(frame)
@@ -253,8 +266,10 @@ class Connection:
     def _on_method(self, channel: Channel | None) -> None:
         frame = self.splitter
         scheduler = self._scheduler
-        scheduler.run_woken()  # So that it sees the effect of all that came before it.
-        scheduler.budget -= _METHOD_COST + ((frame.end - frame.start) >> 4)
+        # It must see the effect of all that came before it, however little is left of the turn.
+        scheduler.budget += TURN_BUDGET
+        scheduler.run_woken()
+        scheduler.budget -= TURN_BUDGET + _METHOD_COST + ((frame.end - frame.start) >> 4)
         self._channel = None
         control.on_method(self, frame.channel, channel, frame.data[frame.start : frame.end])
         if self.output.is_flooded():
@@ -305,7 +320,7 @@ class Connection:
             return
         self.close_reason = reason
         self._running = False
-        self._channel = None
+        self._channel = self.settling = None
         for channel in self.channels.values():
             channel.close()
         self.channels = {}
@@ -332,16 +347,23 @@ class Connection:
             transport.abort()
 
     def eof_received(self) -> None:
-        pass
+        """Now, since `connection_lost` waits until the client has read all its output."""
+        self._read_to_the_end()
+        if self.transport is not None:
+            with self.turns:
+                self.wind_up(_GONE, logging.WARNING)
 
     def connection_lost(self, error: Exception | None) -> None:
-        if self.transport is None:
-            return
-        # What it sent before it went still counts, unless that has to wait for room.
+        self.output.transport = None
+        self._read_to_the_end()
+        if self.transport is not None:
+            self._finish(_GONE)
+
+    def _read_to_the_end(self) -> None:
+        """What it sent before it went still counts, unless that has to wait for room."""
+        self.output.pause()  # So that its consumers take nothing more.
         while self.stalled and self._running and self._retry is None and not self._flooded:
-            self.output.transport = None
             self.carry_on()
-        self._finish("client unexpectedly closed TCP connection")
 
     def _finish(self, reason: str) -> None:
         self._unframed = True
@@ -353,6 +375,7 @@ class Connection:
     def forget(self) -> None:
         """Let go of the socket without closing it. The connection must hold nothing."""
         self.transport = self.output.transport = None
+        self.splitter.clear()  # The rest of it waits for the garbage collector.
         self.liveness.stop()
         if self._retry is not None:
             self._retry.cancel()

@@ -10,15 +10,28 @@ if TYPE_CHECKING:
     from .connection import Connection
 
 _MISSED_TICKS = 4  # Of half a heartbeat each.
+_PROGRESS_BYTES = 4096  # Less than this in a stall timeout is a dribble, or only heartbeats.
+_NO_PROGRESS = (0, -1)
 
 
 class Liveness:
-    __slots__ = ("_connection", "_received", "_sent", "_silent_ms", "_tick_ms", "_timer")
+    __slots__ = (
+        "_connection",
+        "_progress",
+        "_received",
+        "_sent",
+        "_silent_ms",
+        "_stuck_ms",
+        "_tick_ms",
+        "_timer",
+    )
 
     def __init__(self, connection: "Connection") -> None:
         self._connection = connection
         self._timer: Timer | None = None
-        self._tick_ms = self._silent_ms = self._sent = self._received = 0
+        self._tick_ms = self._silent_ms = self._sent = self._received = self._stuck_ms = 0
+        # Bytes received and messages finished, when it last made any half way through a message.
+        self._progress = _NO_PROGRESS
 
     def stop(self) -> None:
         if self._timer is not None:
@@ -52,14 +65,30 @@ class Liveness:
         # A blocked publisher is silent only because we don't read it.
         heard = connection.received_bytes != self._received or connection.blocked
         self._silent_ms = 0 if heard else self._silent_ms + self._tick_ms
+        self._note_progress()
         if connection.heartbeat and self._silent_ms >= _MISSED_TICKS * self._tick_ms:
             connection.abort(f"missed heartbeats from client, timeout: {connection.heartbeat}s")
-        elif self._silent_ms >= connection.broker.settings.stall_timeout_ms and self._half_way():
-            connection.abort(f"it stopped half way through a message for {self._silent_ms} ms")
+        elif self._stuck_ms >= connection.broker.settings.stall_timeout_ms:
+            connection.abort(f"it stopped half way through a message for {self._stuck_ms} ms")
         else:
             if connection.heartbeat and output.sent_bytes == self._sent and not output.paused:
                 output.heartbeat()
             self.watch()
+
+    def _note_progress(self) -> None:
+        connection = self._connection
+        if not self._half_way():
+            self._stuck_ms = 0
+            self._progress = _NO_PROGRESS
+            return
+        counts = [channel.counts for channel in connection.channels.values()]
+        finished = sum(each.published + each.acked for each in counts)
+        received, finished_before = self._progress
+        if connection.received_bytes - received >= _PROGRESS_BYTES or finished != finished_before:
+            self._stuck_ms = 0
+            self._progress = (connection.received_bytes, finished)
+        else:
+            self._stuck_ms += self._tick_ms
 
     def _half_way(self) -> bool:
         connection = self._connection
