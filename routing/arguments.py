@@ -87,7 +87,7 @@ _QUEUE_ARGUMENTS: dict[str, tuple[tuple[str, ...], Check | None]] = {
     "x-single-active-consumer": (_BOTH, _typed(bool)),
     "x-queue-type": (_BOTH, None),
     "x-quorum-initial-group-size": (_QUORUM, _integer(1)),
-    "x-delivery-limit": (_BOTH, None),
+    "x-delivery-limit": (_BOTH, _ANY_INTEGER),
     "x-queue-master-locator": (_CLASSIC, None),
     "x-queue-leader-locator": (_BOTH, _LOCATOR),
     "x-delayed-retry-type": (_BOTH, _typed(str, RETRY_TYPES, _unsupported("retry type"))),

@@ -34,6 +34,7 @@ COMPARED = {
         ("x-expires", 0, "{value_zero,0}"),
         ("x-max-length", -1, "{value_negative,-1}"),
         ("x-max-length-bytes", [1], '"expected integer, got array"'),
+        ("x-delivery-limit", "3", '"expected integer, got longstr"'),
         ("x-max-priority", 256, "{max_value_exceeded,256}"),
         ("x-overflow", "drop-tail", "invalid_overflow"),
         ("x-overflow", b"drop-head", "{unacceptable_type,binary}"),
