@@ -6,6 +6,8 @@ from urllib.parse import quote, unquote
 import pytest
 from aio_pika import Message
 
+from leveret.protocol.message import Message as Stored
+
 
 @pytest.mark.parametrize("path", ["queues/%2F/n", "exchanges/%2F/n"])
 async def test_put_says_new_same_or_different(api, path):
@@ -159,3 +161,17 @@ async def test_another_connections_exclusive_queue_can_be_seen_but_not_read(api)
     assert (await api.get("queues/%2F/q"))["owner_pid_details"]["peer_host"] == "127.0.0.1"
     body = {"count": 1, "ackmode": "ack_requeue_false", "encoding": "auto"}
     assert "locked" in (await api.call("POST", "queues/%2F/q/get", body)).body["reason"]
+
+
+async def test_a_get_finds_a_live_message_behind_a_mass_of_expired_ones(api):
+    await api.put("queues/%2F/q")
+    vhost = api.broker.vhost("/")
+    with api.broker.turns:
+        for _ in range(20_000):
+            doomed = Stored(b"", b"q", b"\0\0", b"old")
+            doomed.expiration_ms = 600_000
+            vhost.enqueue(doomed, [vhost.queue("q")], False, vhost.counts)
+    await api.publish("q", "live")
+    api.broker.runtime.advance(600_001)
+
+    assert [each["payload"] for each in await api.take("q")] == ["live"]

@@ -1,6 +1,8 @@
 """Publishing and getting messages, under the rules that a channel would apply."""
 
+import asyncio
 import base64
+import time
 from contextlib import suppress
 
 from ....protocol import properties
@@ -25,6 +27,8 @@ routes = Routes()
 # A get stops at whichever comes first.
 MAX_GET_COUNT = 50_000
 MAX_GET_BYTES = 32 * 2**20
+MAX_GET_WAIT_S = 30  # For any one message.
+_RETRY_S = 0.005
 
 _OUTCOMES = {
     "ack_requeue_true": RETURNED,
@@ -125,6 +129,20 @@ def show_message(message: Message, as_text: bool = True, truncate: int | None = 
     }
 
 
+async def _next(call: Call, session: Session, queue: Queue) -> tuple[int, bool, Message] | None:
+    """Waits while the queue clears expired messages from ahead of it, or fetches its body."""
+    deadline = time.monotonic() + MAX_GET_WAIT_S
+    while not queue.deleted:
+        try:
+            with call.broker.turns:
+                return session.get(queue, False)
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise
+            await asyncio.sleep(_RETRY_S)
+    return None
+
+
 async def _take(call: Call, session: Session, queue: Queue) -> list[Row]:
     body = call.body
     count, as_text = body.integer("count"), body.choice("encoding", "auto", "base64") == "auto"
@@ -132,8 +150,7 @@ async def _take(call: Call, session: Session, queue: Queue) -> list[Row]:
     rows: list[Row] = []
     size = 0
     async for _ in in_slices(range(min(count, MAX_GET_COUNT))):
-        with call.broker.turns:
-            got = None if queue.deleted or size >= MAX_GET_BYTES else session.get(queue, False)
+        got = None if size >= MAX_GET_BYTES else await _next(call, session, queue)
         if got is None:
             break
         _, redelivered, message = got
