@@ -24,6 +24,7 @@ class Message:
         "persistent",
         "priority",
         "properties",
+        "redelivered",
         "routing_key",
     )
 
@@ -38,6 +39,7 @@ class Message:
         self.extra_keys: list[bytes] | None = None  # From CC and BCC.
         self.persistent = False
         self.dead_lettered = False  # Only then is its x-death header ours, and to be believed.
+        self.redelivered = False  # A crash may have undone an earlier arrival in its queues.
 
     def copy(self) -> "Message":
         twin = Message(self.exchange, self.routing_key, self.properties, self.body)
@@ -47,4 +49,5 @@ class Message:
         twin.extra_keys = self.extra_keys
         twin.persistent = self.persistent
         twin.dead_lettered = self.dead_lettered
+        twin.redelivered = self.redelivered
         return twin

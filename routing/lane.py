@@ -49,6 +49,7 @@ class Lane:
         entry = Entry(self, len(message.body), message.enqueued_ms, message.expiration_ms)
         self._order += 1
         entry.order = self._order
+        entry.redelivered = message.redelivered
         if run is not None:
             entry.run = run
             entry.position = run.track.next_position - 1
@@ -61,7 +62,7 @@ class Lane:
         if self.backlog is None and bodies.memory.has_room(len(message.body), busy):
             entry = self.entry(message, run)
             entry.deliveries = deliveries
-            entry.redelivered = deliveries > 0
+            entry.redelivered |= deliveries > 0
             bodies.keep(entry, message)
             self._link(entry)
         else:
@@ -73,6 +74,8 @@ class Lane:
             if self.backlog is None:
                 self.backlog = Backlog()
             self.backlog.add(log, run.track, log is not bodies.log)
+        if message.redelivered and run is not None:
+            run.track.delivered_end = run.track.next_position
         if deliveries and run is not None:
             log.note_attempt(run, run.track.next_position - 1, deliveries, NEVER)
 

@@ -108,7 +108,7 @@ class Queue(Sink):
             consumer = self.consumers.available()
             if consumer is not None:
                 if run is None and consumer.no_ack:
-                    self._send(consumer, message, False)
+                    self._send(consumer, message, message.redelivered)
                 else:
                     self._deliver(consumer, lane.entry(message, run), message)
                 return True
@@ -379,6 +379,8 @@ class Queue(Sink):
             message = None if self.deleted else self._bodies.load(entry)
         except OSError:
             return False
+        if message is not None and NEVER < self._deadline_ms(entry) <= self.vhost.crash_ms:
+            message.redelivered = True
         if message is not None and not self.vhost.dead_letter(self, message, reason):
             return False
         self._bodies.settle(entry)  # In the same batch as the dead letter, so the move is atomic.

@@ -6,7 +6,7 @@
 from typing import TYPE_CHECKING, Final
 
 from ..protocol.errors import NotFound
-from ..protocol.message import Message
+from ..protocol.message import NEVER, Message
 from ..protocol.tables import Table
 from ..storage.log import Log
 from . import dead_letter, router, schema
@@ -60,6 +60,8 @@ class VirtualHost:
         self.stopping = False  # Consumers that go now neither fail nor auto-delete anything.
         self.dead_lettering = 0
         self._refusals = 0  # Of the dead letter in hand, and of those that it has led to.
+        # What was due by then may have moved on and been delivered, and the move been lost.
+        self.crash_ms = scheduler.now_ms if log.crashed else NEVER
 
     def queue(self, name: str) -> Queue:
         queue = self.queues.get(name)

@@ -164,6 +164,7 @@ class Hold(Sink):
         if waiting is not None:
             vhost.scheduler.budget -= len(waiting.body) >> BYTES_PER_UNIT_SHIFT
             message = released(waiting)
+            message.redelivered = waiting.enqueued_ms <= vhost.crash_ms
             sinks = router.route(vhost.exchanges, self._exchange, message)
             vhost.enqueue(message, sinks, False, vhost.counts)
 
