@@ -54,6 +54,7 @@ HOT = (
     "server/amqp/channel.py",
     "server/amqp/confirms.py",
     "server/amqp/connection.py",
+    "server/amqp/dispatch.py",
     "server/amqp/output.py",
 )
 

@@ -1,19 +1,17 @@
-"""One client's socket: reads frames within a budget, and hands each to whom it is for."""
+"""One client's socket: reads frames within a budget, waits when it must, and closes."""
 
 import logging
 from asyncio import Transport
 from typing import TYPE_CHECKING, Final
 
-from librt.strings import read_u32_be
 from pamqp import commands
 
-from ...protocol import frames
-from ...protocol.errors import AMQPError, ChannelError, FrameError, InternalError, UnexpectedFrame
+from ...protocol.errors import AMQPError, ChannelError, InternalError
 from ...protocol.splitter import Splitter
 from ...protocol.tables import Table
 from ...routing import topology
 from ...routing.exchanges.base import Exchange
-from ...routing.scheduler import BYTES_PER_UNIT_SHIFT, TURN_BUDGET
+from ...routing.scheduler import TURN_BUDGET
 from ...routing.vhost import VirtualHost
 from ..access import Access
 from ..alarms import CHECK_EVERY_MS
@@ -21,6 +19,7 @@ from ..commits import Committer
 from ..runtime import Timer
 from . import control
 from .channel import Channel
+from .dispatch import METHOD_COST, Dispatcher
 from .handshake import FIRST_FRAME_MAX, Handshake
 from .liveness import Liveness
 from .output import Output
@@ -28,11 +27,10 @@ from .output import Output
 if TYPE_CHECKING:
     from ..broker import Broker
 
-_METHOD_COST: Final = 32  # Of a method that pamqp describes, in units of the turn's budget.
 _CREDIT_BYTES: Final = 64 * 1024  # How much is published between two looks at the alarms.
-_RECORD_BYTES: Final = 128  # What a message takes in the log beside its content, roughly.
 _STALLED_BYTES: Final = 64 * 1024  # A stalled client is read this far, so that its close is seen.
 _ASSEMBLING_MESSAGES: Final = 16  # Of the largest size, over all of a connection's channels.
+_LINES_PER_MINUTE: Final = 100  # In the log, about one connection's channels.
 _GONE: Final = "client unexpectedly closed TCP connection"
 
 logger: Final = logging.getLogger("leveret.server")
@@ -78,16 +76,17 @@ class Connection:
         self.liveness = Liveness(self)
         self.handshake: Handshake | None = None
         self._scheduler = broker.scheduler
+        self._dispatcher = Dispatcher(self, broker.scheduler)
         self._gate = broker.gate
         self._running = False
         self._unframed = False  # After a framing error, nothing that follows can be trusted.
         self._reading = True
         self._flooded = False
         self._budget = TURN_BUDGET
-        self._credit = 0
         self.method = 0  # Class and method, for the close that an error causes.
-        self._channel: Channel | None = None  # That of the last frame.
         self._retry: Timer | None = None
+        self._log_lines = 0
+        self._log_minute_ends_ms = 0
 
     def has_capability(self, name: str) -> bool:
         capabilities = self.client_properties.get("capabilities")
@@ -96,6 +95,16 @@ class Connection:
     def granted(self) -> Access:
         assert self.access is not None
         return self.access
+
+    def may_log(self) -> bool:
+        """For what a client can repeat without end."""
+        if self._scheduler.now_ms >= self._log_minute_ends_ms:
+            self._log_minute_ends_ms = self._scheduler.now_ms + 60_000
+            self._log_lines = 0
+        self._log_lines += 1
+        if self._log_lines == _LINES_PER_MINUTE + 1:
+            logger.warning("connection %s: no more of its errors are logged this minute", self.name)
+        return self._log_lines <= _LINES_PER_MINUTE
 
     def connection_made(self, transport: Transport) -> None:
         self.transport = self.output.transport = transport
@@ -134,7 +143,7 @@ class Connection:
         try:
             # The loop may read one socket many times over, so the budget spans reads.
             scheduler.budget = self._budget
-            self._credit = 0
+            self._dispatcher.credit = 0
             self._read_frames()
             self._budget = scheduler.budget
             if self._unframed:
@@ -176,6 +185,7 @@ class Connection:
 
     def _read_frames(self) -> None:
         splitter = self.splitter
+        dispatcher = self._dispatcher
         scheduler = self._scheduler
         while scheduler.budget > 0 and not self.stalled and not self._unframed:
             try:
@@ -188,11 +198,11 @@ class Connection:
                 if not self._advance():
                     return
                 if self._running:
-                    self._on_frame(splitter)
+                    dispatcher.on_frame(splitter)
                     while self._running and scheduler.budget > 0 and self._advance():
-                        self._on_frame(splitter)
+                        dispatcher.on_frame(splitter)
                 else:
-                    scheduler.budget -= _METHOD_COST
+                    scheduler.budget -= METHOD_COST
                     control.on_frame_while_not_running(self)
             except ChannelError as error:
                 control.close_channel(self.channels[splitter.channel], error, self.method)
@@ -211,77 +221,13 @@ class Connection:
         self._unframed = False
         return whole
 
-    def _on_frame(self, frame: Splitter) -> None:
-        kind = frame.kind
-        data = frame.data
-        start = frame.start
-        end = frame.end
-        channel = self._channel
-        if channel is None or channel.number != frame.channel:
-            channel = self._channel = self.channels.get(frame.channel)
-        if channel is None or channel.expects != kind:
-            self._on_odd_frame(channel)
-        elif kind == frames.BODY:
-            self.method = frames.BASIC_PUBLISH
-            self._scheduler.budget -= 1 + ((end - start) >> BYTES_PER_UNIT_SHIFT)
-            channel.on_body(data, start, end)
-        elif kind == frames.HEADER:
-            self.method = frames.BASIC_PUBLISH
-            size = channel.announced_size(data, start, end)
-            needed = size + end - start + _RECORD_BYTES
-            discarded = channel.closing or size > self.max_message_size
-            if needed <= self._credit or discarded or self.admit(needed):
-                self._credit -= needed
-                self._scheduler.budget -= (1 if size == 0 else 0) + ((end - start) >> 8)
-                channel.on_header(size, data[start + 12 : end])
-        else:
-            method = self.method = _method_of(frame)
-            if method == frames.BASIC_PUBLISH:
-                channel.on_publish(data, start, end)
-            elif method in (frames.BASIC_ACK, frames.BASIC_NACK, frames.BASIC_REJECT):
-                self._scheduler.budget -= 1
-                channel.on_settlement(method, data, start, end)
-            else:
-                self._on_method(channel)
-
-    def _on_odd_frame(self, channel: Channel | None) -> None:
-        frame = self.splitter
-        self._scheduler.budget -= 1
-        if frame.kind == frames.HEARTBEAT and frame.start == frame.end:
-            if frame.channel:
-                raise UnexpectedFrame("type 8, all octets = <<>>: heartbeat on a channel")
-        elif not frames.METHOD <= frame.kind <= frames.BODY:
-            raise FrameError(f"type {frame.kind}, all octets = <<>>: unknown_frame")
-        elif channel is not None and channel.gives_up_content(frame.kind):
-            self._on_frame(frame)
-        elif channel is not None:
-            self.method = 0 if channel.expects == frames.METHOD else frames.BASIC_PUBLISH
-            raise channel.unexpected()
-        elif frame.kind != frames.METHOD:
-            raise UnexpectedFrame("expected method frame, got non method frame instead")
-        else:
-            self.method = _method_of(frame)
-            self._on_method(None)
-
-    def _on_method(self, channel: Channel | None) -> None:
-        frame = self.splitter
-        scheduler = self._scheduler
-        # It must see the effect of all that came before it, however little is left of the turn.
-        scheduler.budget += TURN_BUDGET
-        scheduler.run_woken()
-        scheduler.budget -= TURN_BUDGET + _METHOD_COST + ((frame.end - frame.start) >> 4)
-        self._channel = None
-        control.on_method(self, frame.channel, channel, frame.data[frame.start : frame.end])
-        if self.output.is_flooded():
-            scheduler.budget = 0
-
     def admit(self, needed: int) -> bool:
         """Whether that many bytes may be published. If not, this frame is read again later."""
         assert self.committer is not None
-        self._credit = needed + _CREDIT_BYTES
+        self._dispatcher.credit = needed + _CREDIT_BYTES
         if self.output.is_flooded():
             self._scheduler.budget = 0
-        refusal = self.broker.alarms.refusal(self.committer, self._credit)
+        refusal = self.broker.alarms.refusal(self.committer, self._dispatcher.credit)
         if refusal is None and self._gate is not None:
             refusal = self._gate(self)
         if (refusal is None) != (self.blocked is None) and self.has_capability(
@@ -320,7 +266,8 @@ class Connection:
             return
         self.close_reason = reason
         self._running = False
-        self._channel = self.settling = None
+        self.settling = None
+        self._dispatcher.forget_channel()
         for channel in self.channels.values():
             channel.close()
         self.channels = {}
@@ -389,12 +336,6 @@ class Connection:
 
     def resume_writing(self) -> None:
         self.output.resume()
-
-
-def _method_of(frame: Splitter) -> int:
-    if frame.end - frame.start < 4:
-        raise FrameError("type 1, all octets = <<>>: unknown_frame")
-    return read_u32_be(frame.data, frame.start)
 
 
 def _address(address: object) -> tuple[str, int]:

@@ -129,10 +129,11 @@ def _open_channel(connection: "Connection", number: int) -> None:
 def close_channel(channel: Channel, error: AMQPError, method: int) -> None:
     connection = channel.connection
     advice = error.advice if isinstance(error, Inequivalent) else ""
-    logger.warning(
-        "connection %s: closing channel %d: %s - %s%s",
-        *(connection.name, channel.number, error.constant, error, advice),
-    )
+    if connection.may_log():
+        logger.warning(
+            "connection %s: closing channel %d: %s - %s%s",
+            *(connection.name, channel.number, error.constant, error, advice),
+        )
     channel.close()
     connection.output.send(channel.number, commands.Channel.Close, **close_fields(error, method))
     connection.broker.on_close(connection, channel.number, error.reply_text)

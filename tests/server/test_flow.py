@@ -161,3 +161,15 @@ def test_publishers_wait_above_the_memory_watermark_while_consumers_go_on(harnes
     harness.advance(1000)
     assert channel.client.control.take_events(Connection.Unblocked)
     assert channel.drain("q") == [b"waits"]
+
+
+def test_a_client_that_repeats_an_error_cannot_fill_the_log(harness, channel, caplog):
+    steps = [(Basic.Get, {"queue": "missing"}), (Channel.CloseOk, {}), (Channel.Open, {})]
+    again = b"".join(frame(frames.METHOD, 1, methods.encode(k, **fields)) for k, fields in steps)
+
+    channel.client.write(again * 300)
+    assert caplog.text.count("closing channel") == 100
+
+    harness.advance(60_000)
+    channel.client.write(again)
+    assert caplog.text.count("closing channel") == 101
