@@ -67,6 +67,8 @@ class Server:
             raise self._storage_failure(error) from error
 
     def _open_broker(self) -> Broker:
+        if self.settings.cluster is not None:
+            raise ServerError("only `leveret serve` can join a cluster")
         return Broker(self.settings, self._runtime or LoopRuntime(asyncio.get_running_loop()))
 
     async def _start_accepting(self) -> None:

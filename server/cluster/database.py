@@ -22,6 +22,7 @@ Work = Callable[[asyncpg.Connection], Awaitable[T]]
 CONNECT_TIMEOUT_S = 3
 STATEMENT_TIMEOUT_S = 10
 RETRY_AFTER_S = 0.1
+IDLE_S = 120  # Firewalls forget connections that are idle for long.
 COMPLAIN_EVERY_S = 10
 _SESSION = "set lock_timeout = '2s'; set default_transaction_isolation = 'read committed'"
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
@@ -56,7 +57,7 @@ class Database:
         self._application = application
         self._local = threading.local()
         self._sessions: list[_Session] = []
-        self._next_complaint = 0.0
+        self._next_complaint = self._last_silence = 0.0
 
     def run(self, work: Work[T], timeout_s: float | None = STATEMENT_TIMEOUT_S) -> T:
         """One attempt, on a thread that runs no event loop. Raises DatabaseError."""
@@ -64,7 +65,15 @@ class Database:
             self._local.session = _Session(self._connect, self.closed)
             self._sessions.append(self._local.session)
         session: _Session = self._local.session
-        return session.run(work, timeout_s)
+        # A link that has died in silence would cost each thread a timeout to find out.
+        if session.answered < max(self._last_silence, time.monotonic() - IDLE_S):
+            session.disconnect()
+        try:
+            return session.run(work, timeout_s)
+        except DatabaseError as error:
+            if not isinstance(error.__cause__, asyncpg.LockNotAvailableError):
+                self._last_silence = time.monotonic()
+            raise
 
     def value(self, query: str, *arguments: object) -> Any:
         return self.run(lambda connection: connection.fetchval(query, *arguments))
@@ -136,6 +145,7 @@ class _Session:
     def __init__(
         self, connect: Callable[[], Awaitable[asyncpg.Connection]], closed: threading.Event
     ) -> None:
+        self.answered = 0.0
         self._connect = connect
         self._closed = closed
         self._loop = asyncio.new_event_loop()
@@ -148,9 +158,9 @@ class _Session:
         try:
             return self._loop.run_until_complete(task)
         except (*_FAILURES, *_MISTAKES, asyncio.CancelledError) as error:
-            self._disconnect()
+            self.disconnect()
             reason = str(error) or "no answer"
-            raise DatabaseError(reason, isinstance(error, _MISTAKES)) from None
+            raise DatabaseError(reason, isinstance(error, _MISTAKES)) from error
 
     async def _attempt(self, work: Work[T], timeout_s: float | None) -> T:
         if self._closed.is_set():
@@ -166,6 +176,7 @@ class _Session:
             result = await work(self._connection)
         if self._warning:
             raise OSError(self._warning)
+        self.answered = time.monotonic()
         return result
 
     def _note(self, _connection: object, message: asyncpg.PostgresLogMessage) -> None:
@@ -173,7 +184,7 @@ class _Session:
         if message.severity_en == "WARNING" and message.server_source_filename == "syncrep.c":
             self._warning = message.message
 
-    def _disconnect(self) -> None:
+    def disconnect(self) -> None:
         if self._connection is not None:
             self._connection.terminate()
             self._connection = None
@@ -188,5 +199,5 @@ class _Session:
         if self._connection is not None:
             with suppress(*_FAILURES):  # A goodbye keeps the server's log free of complaints.
                 self._loop.run_until_complete(self._connection.close(timeout=RETRY_AFTER_S))
-        self._disconnect()
+        self.disconnect()
         self._loop.close()

@@ -1,5 +1,6 @@
 """The threads that fill the cache, and the limit on how long the loop waits for them."""
 
+import asyncio
 import errno
 import threading
 import time
@@ -18,6 +19,7 @@ class Fetcher:
 
     def __init__(self) -> None:
         self.threads = ThreadPoolExecutor(FETCH_THREADS, "leveret-fetch")
+        self.ahead = asyncio.Lock()  # Fetching ahead of need gets only one of the threads.
         self._loop_thread = threading.current_thread()
         self._patience_s = LOOP_PATIENCE_S
         self._last_wait = time.monotonic()

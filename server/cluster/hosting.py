@@ -11,7 +11,7 @@ from ...routing.vhost import VirtualHost
 from ...storage.errors import StorageError
 from .database import DatabaseError, new_id
 from .fetching import Fetcher
-from .tenancy import End, Tenancy
+from .tenancy import Tenancy
 from .view import lightest
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Hosting:
         for place in ours:
             moves = place.wanted != node.id and place.wanted in loads
             tenancy = self._latest.get(place.name)
-            if tenancy is None or tenancy.end is End.LOST:
+            if tenancy is None or tenancy.is_over():
                 if not node.lease.holds() or (place.id in self._reopen_at and not moves):
                     continue
                 self._start(tenancy := Tenancy(node, place.id, place.name))

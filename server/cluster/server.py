@@ -153,6 +153,7 @@ class ClusterServer(Server):
         await node.claim()
         node.start()
         await node.spread_news()
+        node.spawn(_check_links(node))
         member = node.member
         logger.info("joined the cluster as %s, at %s:%d", member.name, member.host, member.port)
 
@@ -215,6 +216,15 @@ class ClusterServer(Server):
         if isinstance(error, DatabaseError):
             return ServerError(f"cannot use {error}")
         return super()._storage_failure(error)
+
+
+async def _check_links(node: Node) -> None:
+    """A wrong address would otherwise show only when a client needs that node."""
+    for member in node.others():
+        try:
+            await node.peers.ask(member, "view", {})
+        except OSError as error:
+            logger.warning("%s", error)
 
 
 def _own_address(listening: str, by_name: bool) -> str:

@@ -117,7 +117,7 @@ class Tenancy:
         finally:
             self._finished.set_result(None)
             if self._folder is not None:
-                await self._node.hosting.off_loop(self._folder.discard)
+                await asyncio.to_thread(self._folder.discard)
 
     async def _open(self) -> None:
         log = await self._node.hosting.off_loop(self._recover)
@@ -138,12 +138,17 @@ class Tenancy:
         while True:
             # A full cache would raise the disk alarm. Reads still fetch what they need.
             if self._folder.free_bytes() > 2 * self._broker.settings.disk_free_limit:
-                if (arrival := self._folder.fetch_next()) is None:
-                    return
-                with suppress(OSError):
-                    await asyncio.shield(asyncio.wrap_future(arrival))
-                    continue
+                async with self._node.hosting.fetcher.ahead:
+                    if (arrival := self._folder.fetch_next()) is None:
+                        return
+                    with suppress(OSError):
+                        await asyncio.shield(asyncio.wrap_future(arrival))
+                        continue
             await asyncio.sleep(FETCH_RETRY_S)
+
+    def is_over(self) -> bool:
+        """Whether another stay may begin."""
+        return self.end is End.LOST or self._finished.done()
 
     def unstored_bytes(self) -> int:
         return self._folder.unstored_bytes() if self._folder else 0

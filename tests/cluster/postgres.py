@@ -39,14 +39,13 @@ def free_port():
 class Postgres:
     """A server of its own, or with `primary` a replica of that one."""
 
-    def __init__(self, primary=None, **settings):
+    def __init__(self, primary=None):
         self._programs = programs()
         self._home = tempfile.mkdtemp(prefix="leveret-postgres-")
         shutil.chown(self._home, OWNER)
         self._data = f"{self._home}/data"
         self._databases = 0
         self.port = free_port()
-        self.settings = {"listen_addresses": "127.0.0.1", "unix_socket_directories": ""} | settings
         if primary is None:
             self._run("initdb", "--no-sync", "--auth=trust", "--username=leveret", "--locale=C")
         else:
@@ -59,7 +58,8 @@ class Postgres:
         subprocess.run(command, check=True, capture_output=True, timeout=TIMEOUT_S, **AS_OWNER)
 
     def start(self):
-        flags = [f"--{name}={value}" for name, value in self.settings.items()]
+        # Only the process crashes here, never the machine, so syncs would just take time.
+        flags = ["--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--fsync=off"]
         with open(f"{self._home}/log", "a") as log:
             self.process = subprocess.Popen(
                 [self._programs / "postgres", "-D", self._data, "-p", str(self.port), *flags],

@@ -1,10 +1,12 @@
 """Whatever fails while clients publish, no confirmed message is lost."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -87,6 +89,29 @@ def test_owner_cut_off_from_the_database_sends_its_clients_to_the_new_one(cluste
     publisher.check(b)
 
 
+def test_new_owner_serves_before_it_has_fetched_the_backlog(cluster, cable, tmp_path):
+    a = cluster.start("a")
+    bodies = [bytes([number]) * 5_000_000 for number in range(3)]
+    for body in bodies:  # A segment each.
+        fill(a, "backlog", [body])
+    a.stop()
+    no_room_to_fetch_ahead = int(shutil.disk_usage(tmp_path).free * 0.7)
+    url = cluster.postgres.url(cluster.database, [cable.port])
+    b = cluster.start("b", cluster=url, disk_free_limit=no_room_to_fetch_ahead)
+    channel = b.connect().channel()
+    assert channel.basic_get("backlog")[2] == bodies[0]
+
+    cable.is_cut = True
+    with ThreadPoolExecutor() as threads:
+        rest = threads.submit(lambda: [channel.basic_get("backlog")[2] for _ in range(2)])
+        b.wait_for_log("waiting for PostgreSQL")
+        with b.connect() as other:
+            other.channel().queue_declare("", exclusive=True)
+        was_waiting, cable.is_cut = not rest.done(), False
+    assert was_waiting
+    assert rest.result() == bodies[1:]
+
+
 def test_commit_whose_answer_is_lost_counts_once(cluster, cable):
     url = cluster.postgres.url(cluster.database, [cable.port])
     a = cluster.start("a", cluster=f"{url}?sslmode=disable")
@@ -114,8 +139,8 @@ def test_publishers_wait_out_a_restart_of_the_database(cluster):
     cluster.postgres.crash()
     try:
         a.wait_for_log("waiting for PostgreSQL")
-        for _ in range(2):
-            flood.basic_publish("", "flood", bytes(16 * 2**20), PERSISTENT)
+        for _ in range(32):
+            flood.basic_publish("", "flood", bytes(2**20), PERSISTENT)
         confirmed = len(publisher.confirmed)
         flood.basic_publish("", "flood", b"beyond the limit", PERSISTENT)
         eventually(lambda: flood.connection.process_data_events() or blocks)

@@ -11,6 +11,8 @@ import pytest
 import trustme
 from pika.exceptions import AMQPError, ProbableAccessDeniedError
 
+pytest.importorskip("asyncpg", reason="the cluster's tests need the postgres extra")
+
 from leveret.server.cli.client import Api
 from leveret.server.cli.errors import Refused
 from leveret.server.cluster.merging import MERGERS
