@@ -40,7 +40,7 @@ class Reader:
                 slots = source.slots(run.track.id, run.first, run.count)
                 if source.salvaged is not None:
                     self._report(run, "in its summary, so the rest of it is read in its place")
-                index = slots if len(slots) == run.count * SLOT_SIZE else _spread(slots, run.count)
+                index = _spread(slots, run.count)
             self._cached_bytes += len(index) - self._cached.pop(run, 0)
             while self._cached_bytes > INDEX_CACHE_BYTES:
                 oldest = next(iter(self._cached))
@@ -109,6 +109,8 @@ class Reader:
 
 def _spread(slots: bytes, count: int) -> bytes:
     """Put each slot at its ordinal. The gaps are zeros, which read as damage if they are live."""
+    if len(slots) == count * SLOT_SIZE and read_u32_le(slots, len(slots) - SLOT_SIZE) == count - 1:
+        return slots
     index = bytearray(count * SLOT_SIZE)
     for at in range(0, len(slots), SLOT_SIZE):
         ordinal: int = read_u32_le(slots, at)

@@ -62,12 +62,13 @@ _FIXED_SIZES: Final = {
     SETTLE: SETTLE_FIELDS.size,
     ATTEMPT: ATTEMPT_FIELDS.size,
     DROP: DROP_FIELDS.size,
-    COMMIT: COMMIT_FIELDS.size,
     TRACK: TRACK_FIELDS.size,
     CLOSED: 1,
     OPENED: 1,
     TRAILER: TRAILER_FIELDS.size,
 }
+
+_SMALL: Final = 0x40  # The top byte of a position or a sequence number is below this.
 
 _PERSISTENT: Final = 1
 _DEAD_LETTERED: Final = 2
@@ -104,9 +105,14 @@ def read(data: bytes, at: int, salt: int) -> bytes | None:
 
 
 def is_well_formed(payload: bytes) -> bool:
-    """Whether it is of a known kind, and as long as that kind must be."""
+    """Whether it is of a known kind, as long as that kind must be, and with numbers in range."""
     kind = payload[0]
     size = len(payload)
+    if kind <= ATTEMPT or kind == TRACK:
+        if size <= 16 or payload[16] >= _SMALL:
+            return False
+    elif kind == COMMIT:
+        return size == COMMIT_FIELDS.size and payload[15] < _SMALL and payload[23] < _SMALL
     if kind == MESSAGE:
         return _body_offset(payload) <= size
     if kind == DEFINE:
@@ -115,7 +121,7 @@ def is_well_formed(payload: bytes) -> bool:
         key_size: int = read_u32_le(payload, 1)
         return DEFINE_FIELDS.size + key_size <= size
     if kind == RUN:
-        return size >= RUN_FIELDS.size
+        return size >= RUN_FIELDS.size and payload[24] < _SMALL
     if kind == INDEX:
         return size % SLOT_SIZE == INDEX_FIELDS.size
     if kind == DIRECTORY:

@@ -25,6 +25,10 @@ _CONTENTS = {
     records.INDEX: "the summary",
 }
 
+# Both by track and position. The slots of a summary begin with their ordinal, and the others don't.
+_Slots = dict[tuple[int, int], tuple[int, ...]]
+_Summary = _Slots
+
 
 def read_leniently(folder: Folder, name: str) -> bytes:
     """With zeros for the blocks that the disk can no longer read."""
@@ -54,6 +58,7 @@ class Survey:
         self.unsound: dict[int, list[LiveRun]] = {}  # Those that a repair must write anew.
         self.sequence = 0  # No batch is beyond this.
         self._ends: dict[int, int] = {}  # Of what was synced, in segments that may have a tail.
+        self._floors: dict[int, int] = {}  # By track: positions only rise.
 
         names = folder.names()
         # The segments that count, oldest first.
@@ -140,12 +145,15 @@ class Survey:
         self._find_holes(number, data, found, end)
 
         summary = _summary(found)
-        if summary is None and number not in self._ends and len(self.damage) == before:
-            self._note(number, len(data), "the file is cut short")
-        runs = self._live_runs(found, summary)
+        slots = self._live_slots(found, summary)
+        runs = None if summary is None else self._as_summarised(slots, summary)
+        if runs is None and number not in self._ends and len(self.damage) == before:
+            self._note(number, len(data), "its summary is missing or wrong")
+        sound = runs is not None and len(self.damage) == before
+        runs = _as_runs(slots) if runs is None else runs
         for run in runs:
             self._add_run(number, *run)
-        if summary is None or len(self.damage) > before:
+        if not sound:
             self.unsound[number] = runs
 
     def _find_holes(self, number: int, data: bytes, found: Found, end: int) -> None:
@@ -159,33 +167,37 @@ class Survey:
                 detail = f", which seem to begin with {guess}" if guess else ""
                 self._note(number, start, f"{stop - start} bytes are unreadable{detail}")
 
-    def _live_runs(self, found: Found, summary: dict[int, list[int]] | None) -> list[LiveRun]:
-        """With a summary they start where it says, so that the segment can stay as it is."""
-        runs: dict[tuple[int, int], list[tuple[int, ...]]] = {}
-        firsts: dict[tuple[int, int], int] = {}
-        payloads = dict(found)
-        for track, offsets in (summary or {}).items():
-            for index in (payloads[offset] for offset in offsets):
-                first = records.INDEX_FIELDS.unpack_from(index)[2]
-                for slot in records.SLOT.iter_unpack(index[records.INDEX_FIELDS.size :]):
-                    firsts[track, first + slot[0]] = first
-        latest: dict[int, int] = {}
+    def _live_slots(self, found: Found, summary: _Summary | None) -> _Slots:
+        slots: _Slots = {}
         for track, position, offset, payload in segments.places(found):
             live = self.evidence.live.get(track)
-            if live is None or position not in live:
+            if live is None or position not in live or position < self._floors.get(track, 0):
                 continue
             live.set(position, position + 1, False)  # What remains in the end is lost.
-            if summary is None:
-                if not 0 <= position - latest.get(track, -RUN_LIMIT) < RUN_LIMIT:
-                    latest[track] = position
-                first = latest[track]
-            elif (first := firsts.get((track, position), -1)) < 0:
+            if self.history_is_damaged and summary is not None and (track, position) not in summary:
                 continue  # It was settled before the summary was written.
+            self._floors[track] = position + 1
             message = records.decode_message(payload)
-            place = (position - first, offset, records.PREFIX + len(payload), len(message.body))
-            times = (message.enqueued_ms, message.expiration_ms)
-            runs.setdefault((track, first), []).append(place + times)
-        return [(track, first, sorted(slots)) for (track, first), slots in sorted(runs.items())]
+            place = (offset, records.PREFIX + len(payload), len(message.body))
+            slots[track, position] = (*place, message.enqueued_ms, message.expiration_ms)
+        return slots
+
+    def _as_summarised(self, slots: _Slots, summary: _Summary) -> list[LiveRun] | None:
+        """Runs that start where the summary says, so that it can stay. None if it is wrong."""
+        runs: list[LiveRun] = []
+        for (track, position), fields in sorted(slots.items()):
+            slot = summary.get((track, position), ())
+            if slot[1:] != fields or slot[0] >= RUN_LIMIT:
+                return None
+            first = position - slot[0]
+            if not runs or runs[-1][:2] != (track, first):
+                if first < 0 or self.catalog.track(track).seek(first) is not None:
+                    return None
+                if runs and runs[-1][0] == track and first <= runs[-1][1] + runs[-1][2][-1][0]:
+                    return None
+                runs.append((track, first, []))
+            runs[-1][2].append(slot)
+        return runs
 
     def _add_run(self, number: int, owner: int, first: int, slots: list[tuple[int, ...]]) -> None:
         catalog = self.catalog
@@ -223,15 +235,31 @@ class Survey:
         self.damage.append(Damage(f"{self.folder.path}/{name}", offset, problem))
 
 
-def _summary(found: Found) -> dict[int, list[int]] | None:
-    """The offsets of each track's indexes, or None unless the whole summary is there."""
-    kinds = [payload[0] for _, payload in found[-2:]]
-    if kinds != [records.DIRECTORY, records.TRAILER]:
+def _as_runs(slots: _Slots) -> list[LiveRun]:
+    runs: list[LiveRun] = []
+    for (track, position), fields in sorted(slots.items()):
+        if not runs or runs[-1][0] != track or position - runs[-1][1] >= RUN_LIMIT:
+            runs.append((track, position, []))
+        runs[-1][2].append((position - runs[-1][1], *fields))
+    return runs
+
+
+def _summary(found: Found) -> _Summary | None:
+    """None unless the whole of it is there."""
+    if [payload[0] for _, payload in found[-2:]] != [records.DIRECTORY, records.TRAILER]:
         return None
-    indexes = {offset for offset, payload in found if payload[0] == records.INDEX}
-    summary: dict[int, list[int]] = {}
-    for track, _, offset, _ in records.DIRECTORY_ENTRY.iter_unpack(found[-2][1][1:]):
-        if offset not in indexes:
+    (at, directory), (_, trailer) = found[-2:]
+    if records.TRAILER_FIELDS.unpack(trailer)[1:] != (at, records.PREFIX + len(directory)):
+        return None
+    indexes = {offset: payload for offset, payload in found if payload[0] == records.INDEX}
+    summary: _Summary = {}
+    for track, first, offset, size in records.DIRECTORY_ENTRY.iter_unpack(directory[1:]):
+        key, index = (
+            records.INDEX_FIELDS.pack(records.INDEX, track, first),
+            indexes.get(offset, b""),
+        )
+        if not index.startswith(key) or records.PREFIX + len(index) != size:
             return None
-        summary.setdefault(track, []).append(offset)
+        for slot in records.SLOT.iter_unpack(index[len(key) :]):
+            summary[track, first + slot[0]] = slot
     return summary

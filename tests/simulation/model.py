@@ -109,9 +109,9 @@ class Model:
             else:
                 rank = None if faulty and copy.if_faulty else copy.rank
                 copies[key] = copy._replace(rank=rank, if_faulty=frozenset())
-            # A queue marks what it has delivered. If a move is undone, the next is a new arrival.
-            for target in (DEAD, "moved"):
-                if not copy.later and not each.queue == copy.queue == target:
+            # If a move is undone and a client causes it again, that is a new arrival.
+            for target in (DEAD, "moved", "released"):
+                if (faulty or not copy.later) and not each.queue == copy.queue == target:
                     self.delivered.discard((key, target))
         self._check_order(copies, found)
         self.states = [State(definitions, copies)]
