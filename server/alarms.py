@@ -64,10 +64,8 @@ class Alarms:
             self.check()
         if self.memory or self.disk:
             return LOW_ON_MEMORY if self.memory else LOW_ON_DISK
-        for each in (committer, self._spill):
-            if not each.log.has_room(size):
-                each.retry_soon()
-                return LOW_ON_DISK
+        if not committer.has_room(size) or not self._spill.has_room(size):
+            return LOW_ON_DISK
         self._admitted += size
         return None
 

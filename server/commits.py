@@ -100,19 +100,28 @@ class Committer(Flushable):
             self._turns.runtime.run_blocking(self._sync.run, self._synced)
         if self._due:
             self._due = False
-            self._report(log.failure())
+            if log.failure() is not None:
+                self._note_refusal()
         if log.latest > log.synced or log.failure() is not None:
             self.retry_soon()
 
-    def _report(self, failure: OSError | None) -> None:
-        path = self.log.folder.path
-        if failure is not None:
-            self._scheduler.call_at(self._chore_timer, self._scheduler.now_ms + _CHORE_INTERVAL_MS)
-            if not self._refusing:
-                logger.warning("publishers are blocked: cannot write to %s: %s", path, failure)
-        elif self._refusing:
-            logger.info("%s can be written again", path)
-        self._refusing = failure is not None
+    def has_room(self, size: int) -> bool:
+        """Whether the log can take that many bytes of messages now."""
+        if not self.log.has_room(size):
+            self._note_refusal()
+            self.retry_soon()
+            return False
+        if self._refusing:
+            self._refusing = False
+            logger.info("publishers may go on: %s has room again", self.log.folder.path)
+        return True
+
+    def _note_refusal(self) -> None:
+        self._scheduler.call_at(self._chore_timer, self._scheduler.now_ms + _CHORE_RETRY_MS)
+        if not self._refusing:
+            self._refusing = True
+            path, failure = self.log.folder.path, self.log.failure()
+            logger.warning("publishers are blocked: cannot write to %s: %s", path, failure)
 
     def _release(self, waiters: list[Waiter]) -> None:
         for waiter in waiters:

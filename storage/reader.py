@@ -1,5 +1,6 @@
 """Reads indexes and messages back from a log's segments, through caches of a fixed size."""
 
+import errno
 import logging
 from contextlib import closing
 from typing import Final
@@ -23,12 +24,18 @@ logger: Final = logging.getLogger("leveret.storage")
 class Reader:
     def __init__(self, folder: Folder, salt: int) -> None:
         self.unsealed: dict[int, SegmentFile] = {}  # Open for writing, or still to be renamed.
-        self.damage: list[str] = []  # What reads have met since the start.
+        self._reports: list[str] = []
+        self._unreadable: dict[Run, str] = {}
         self._folder = folder
         self._salt = salt
         self._files: dict[int, SegmentFile] = {}
         self._cached: dict[Run, int] = {}
         self._cached_bytes = 0
+
+    @property
+    def damage(self) -> list[str]:
+        """What reads have met since the start, and what the disk won't give back at present."""
+        return self._reports + [report for run, report in self._unreadable.items() if run.live]
 
     def index(self, run: Run, ordinal: int) -> bytes:
         """The run's slots, one for each ordinal, at least as far as this one."""
@@ -36,8 +43,12 @@ class Reader:
             if run.slots is not None:
                 index = run.slots.getvalue()
             else:
-                source = self._file(run.segment.number)
-                slots = source.slots(run.track.id, run.first, run.count)
+                try:
+                    source = self._file(run.segment.number)
+                    slots = source.slots(run.track.id, run.first, run.count)
+                except OSError as error:
+                    self._note_failure(run, error)
+                    raise
                 if source.salvaged is not None:
                     self._report(run, "in its summary, so the rest of it is read in its place")
                 index = _spread(slots, run.count)
@@ -56,8 +67,14 @@ class Reader:
         index = self.index(run, ordinal)
         offset: int = read_u32_le(index, ordinal * SLOT_SIZE + 4)
         size: int = read_u32_le(index, ordinal * SLOT_SIZE + 8)
-        source = self._file(run.segment.number)
-        payload = source.record(offset, size)
+        try:
+            source = self._file(run.segment.number)
+            payload = source.record(offset, size)
+        except OSError as error:
+            self._note_failure(run, error)
+            raise
+        if self._unreadable:
+            self._unreadable.pop(run, None)
         if payload is not None and payload[0] == records.MESSAGE:
             return records.decode_message(payload)
         if size:
@@ -67,6 +84,16 @@ class Reader:
             lost = f"message {position} of track {run.track.id} is missing"
             self._report(run, f"where its summary can't tell: {lost}, and will not be delivered")
         return None
+
+    def _note_failure(self, run: Run, error: OSError) -> None:
+        """The queue waits and tries again, since a message must not be lost to a passing fault."""
+        if error.errno in (errno.EIO, errno.ENOENT):
+            if len(self._unreadable) >= REPORTS_KEPT:
+                del self._unreadable[next(iter(self._unreadable))]
+            self._unreadable[run] = f"{self._path(run)} can't be read: {error.strerror}"
+
+    def _path(self, run: Run) -> str:
+        return f"{self._folder.path}/{segments.file_name(run.segment.number)}"
 
     def _keep_aside(self, run: Run, offset: int, data: bytes) -> str:
         name = f"{run.segment.number:010d}-{offset}.{segments.DAMAGED}"
@@ -78,11 +105,11 @@ class Reader:
         return f"its bytes are kept in {name}"
 
     def _report(self, run: Run, detail: str) -> None:
-        report = f"{self._folder.path}/{segments.file_name(run.segment.number)} is damaged {detail}"
-        if report not in self.damage:
+        report = f"{self._path(run)} is damaged {detail}"
+        if report not in self._reports:
             logger.error("%s", report)
-            if len(self.damage) < REPORTS_KEPT:
-                self.damage.append(report)
+            if len(self._reports) < REPORTS_KEPT:
+                self._reports.append(report)
 
     def _file(self, number: int) -> SegmentFile:
         source = self.unsealed.get(number)

@@ -118,7 +118,9 @@ class Tenant:
         if (key, queue) in model.delivered:
             assert delivery.redelivered, f"{key} is not marked as redelivered"
             return key
-        assert not delivery.redelivered or sent.crashes < self.world.crashes, f"{key} is marked"
+        # A message that moves again after a crash takes the mark to all ahead of it.
+        since = 0 if queue in (DEAD, "released") else sent.crashes
+        assert not delivery.redelivered or since < self.world.crashes, f"{key} is marked"
         for other_key, other in copies.items():
             waits = other.queue == queue and (other_key, queue) not in model.delivered
             if waits and other.places(now_ms, faulty) == copy.places(now_ms, faulty) == {queue}:
