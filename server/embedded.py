@@ -23,6 +23,9 @@ __all__ = ["Clock", "EmbeddedBroker", "ServerError", "SettingsError"]
 
 _GOODBYE_S = 0.05  # A blocking client that a test has left open never answers a close.
 _ARRIVAL_S = 0.005  # For what a client has just sent, with no reply to wait for, to be read.
+# Something that is tried again every second must not make a skipped month take an hour.
+_EXACT_STEPS = 2000
+_COARSE_STEPS = 500
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -181,14 +184,22 @@ async def _skip(running: _Running, span_ms: int) -> None:
     """From deadline to deadline, so that a chain of TTLs plays out as it would have."""
     runtime, broker = running.runtime, running.server.broker
     await asyncio.sleep(_ARRIVAL_S)
+    sampler = running.server.http.sampler
+    sampler.stop()  # It would add a deadline every few seconds.
+    coarse_ms = span_ms // _COARSE_STEPS
+    steps = 0
     while not broker.turns.stopped:
         deadline_ms = broker.scheduler.next_deadline()
         step_ms = max(0, deadline_ms - runtime.now_ms())
         if deadline_ms == NEVER or step_ms > span_ms:
             break
+        if step_ms and (steps := steps + 1) > _EXACT_STEPS:
+            step_ms = min(span_ms, max(step_ms, coarse_ms))
         runtime.advance(step_ms)
         span_ms -= step_ms
         broker.turns.run_due()
         await asyncio.sleep(0)
     runtime.advance(span_ms)
+    with broker.turns:
+        sampler.start_over()
     broker.turns.run_due()  # Sets the loop's timer by the new time.

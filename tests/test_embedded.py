@@ -76,6 +76,44 @@ def test_a_chain_of_ttls_plays_out_in_one_advance(broker):
         assert [depth(channel, f"hop{hop}") for hop in range(4)] == [0, 0, 0, 1]
 
 
+def test_a_month_long_delay_is_skipped(broker):
+    with connect(broker) as connection:
+        channel = connection.default_channel
+        channel.exchange_declare(
+            "later", "x-delayed-message", arguments={"x-delayed-type": "fanout"}
+        )
+        channel.queue_declare("due")
+        channel.queue_bind("due", "later")
+        delay = {"x-delay": 30 * 24 * HOUR_MS}
+        channel.basic_publish(amqp.Message("renew", application_headers=delay), "later")
+
+        broker.clock.advance(timedelta(days=29))
+        assert depth(channel, "due") == 0
+        broker.clock.advance(timedelta(days=1))
+        assert depth(channel, "due") == 1
+
+
+def test_a_retry_every_second_does_not_hold_up_a_long_skip(broker):
+    stuck = {
+        "x-queue-type": "quorum",
+        "x-message-ttl": 1000,
+        "x-overflow": "reject-publish",
+        "x-dead-letter-strategy": "at-least-once",
+        "x-dead-letter-exchange": "",
+        "x-dead-letter-routing-key": "missing",
+    }
+    with connect(broker) as connection:
+        channel = connection.default_channel
+        channel.queue_declare("stuck", durable=True, auto_delete=False, arguments=stuck)
+        channel.basic_publish(amqp.Message("waits"), routing_key="stuck")
+
+        broker.clock.advance(timedelta(days=30))
+        channel.queue_declare("missing")
+        broker.clock.advance(2)
+
+        assert depth(channel, "missing") == 1
+
+
 def test_a_year_passes_without_a_missed_heartbeat(broker):
     with pika.Connection(pika.URLParameters(f"{broker.url}?heartbeat=30")) as connection:
         broker.clock.advance(timedelta(days=365))
