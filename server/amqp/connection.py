@@ -165,9 +165,11 @@ class Connection:
             self.stalled = False
             self._budget = TURN_BUDGET
             self._work()
-            waits = self._retry is not None and self.splitter.buffered() <= _STALLED_BYTES
-            if waits or not self.stalled:
+            if not self.stalled or self._listens_while_waiting():
                 self._set_reading(True)
+
+    def _listens_while_waiting(self) -> bool:
+        return self._retry is not None and self.splitter.buffered() <= _STALLED_BYTES
 
     def _drained(self) -> None:
         if self._flooded:
