@@ -11,7 +11,9 @@ import { Shell } from "./shell.js";
 function App() {
   const current = useStore(session);
   if (current === undefined) return html`<${Outage} />`;
-  return current.user ? html`<${Shell} />` : html`<${Login} ended=${current.ended} />`;
+  return current.user
+    ? html`<${Shell} key=${current.user.name} user=${current.user} />`
+    : html`<${Login} ended=${current.ended} />`;
 }
 
 document.getElementById("starting").remove();

@@ -5,7 +5,7 @@ import { downSince } from "./lib/api.js";
 import { classes, html } from "./lib/html.js";
 import { useLive } from "./lib/live.js";
 import { go, link, useRoute } from "./lib/router.js";
-import { hasTag, logOut, session } from "./lib/session.js";
+import { hasTag, logOut, useFreshSession } from "./lib/session.js";
 import { useStore } from "./lib/store.js";
 import { switchTheme, theme } from "./lib/theme.js";
 import { useVhosts, VhostNames } from "./lib/vhosts.js";
@@ -30,7 +30,11 @@ const SECTIONS = [
   { path: "map", title: "Routing map", view: () => RoutingMap, needsVhost: true },
   { path: "dropped", title: "Dropped", view: () => Dropped, needsVhost: true },
   { path: "delayed", title: "Delayed", view: () => Delayed, needsVhost: true },
-  { path: "connections", title: "Connections", view: (rest) => (rest.length ? Connection : Connections) },
+  {
+    path: "connections",
+    title: "Connections",
+    view: (rest) => (rest.length ? Connection : Connections),
+  },
   { path: "admin", title: "Admin", view: () => Admin, tag: "policymaker" },
 ];
 
@@ -49,21 +53,23 @@ function VhostChoice({ section }) {
   </label>`;
 }
 
-function Sidebar({ section, alerts, skip }) {
+function Sidebar({ user, section, alerts, skip }) {
   const allowed = SECTIONS.filter(({ tag }) => !tag || hasTag(tag));
   const other = useStore(theme) === "dark" ? "Light" : "Dark";
   return html`<header class="sidebar">
     <button class="skip" onClick=${skip}>Skip to content</button>
     <a class="brand" href=${link([])}><img src="static/icon.svg" alt="" />Leveret</a>
     <nav aria-label="Main">
-      ${allowed.map((each) => html`<a href=${link([each.path])} aria-current=${each === section && "page"}>
+      ${allowed.map(
+        (each) => html`<a href=${link([each.path])} aria-current=${each === section && "page"}>
         ${each.title}
         ${!each.path && alerts > 0 && html`<span class="badge warning" title="Needs attention">${alerts}</span>`}
-      </a>`)}
+      </a>`,
+      )}
     </nav>
     <${VhostChoice} section=${section} />
     <div class="account">
-      <span class="name" title="Logged in as">${session.value.user?.name}</span>
+      <span class="name" title="Logged in as">${user.name}</span>
       <button onClick=${switchTheme} aria-label="${other} theme">${other}</button>
       <button onClick=${() => logOut().catch((error) => announce(error.message))}>Log out</button>
     </div>
@@ -98,9 +104,13 @@ function focusSearch(event) {
   }
 }
 
-export function Shell() {
-  const { parts: [path = "", ...rest], query } = useRoute();
+export function Shell({ user }) {
+  const {
+    parts: [path = "", ...rest],
+    query,
+  } = useRoute();
   const section = SECTIONS.find((each) => each.path === path);
+  useFreshSession();
   const vhosts = useLive(["vhosts"], { columns: "name" }, VHOSTS_EVERY_MS);
   const attention = useLive(["attention", query.vhost], {}, ATTENTION_EVERY_MS);
   const stale = useStore(downSince) !== null;
@@ -122,7 +132,7 @@ export function Shell() {
   const alerts = attention.data?.filter(({ severity }) => severity !== "notice").length;
   return html`<${VhostNames.Provider} value=${vhosts.data?.map(({ name }) => name) ?? []}>
     <div class="shell">
-      <${Sidebar} section=${section} alerts=${alerts} skip=${() => main.current.focus()} />
+      <${Sidebar} user=${user} section=${section} alerts=${alerts} skip=${() => main.current.focus()} />
       <main ref=${main} tabindex="-1" class=${classes("", { stale })}>
         <${Outage} />
         <${Loaded} live=${vhosts}>

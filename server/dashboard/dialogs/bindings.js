@@ -23,7 +23,9 @@ export function Bind({ vhost, queue }) {
   <//>`;
 }
 
-export function Unbind({ binding: { vhost, source, destination, routing_key: key, properties_key: id } }) {
+export function Unbind({
+  binding: { vhost, source, destination, routing_key: key, properties_key: id },
+}) {
   async function run() {
     await send("DELETE", [...between(vhost, source, destination), id]);
     return `Unbound ${destination} from ${source}.`;

@@ -15,7 +15,10 @@ const QUEUE_TYPES = [["", "The virtual host’s default"], "classic", "quorum"];
 export function NewQueue({ vhost, vhosts }) {
   async function run(values) {
     const type = values.type ? { "x-queue-type": values.type } : {};
-    const body = { durable: "durable" in values, arguments: { ...type, ...readPairs(values.arguments) } };
+    const body = {
+      durable: "durable" in values,
+      arguments: { ...type, ...readPairs(values.arguments) },
+    };
     await send("PUT", ["queues", values.vhost, values.name], body);
     go(queueHref(values.vhost, values.name));
     return `Declared ${values.name}.`;
@@ -32,7 +35,11 @@ export function NewQueue({ vhost, vhosts }) {
 export function NewExchange({ vhost }) {
   const types = useSnapshot(["overview"], { columns: "exchange_types" }).data?.exchange_types ?? [];
   async function run(values) {
-    const body = { type: values.type, durable: "durable" in values, arguments: readPairs(values.arguments) };
+    const body = {
+      type: values.type,
+      durable: "durable" in values,
+      arguments: readPairs(values.arguments),
+    };
     await send("PUT", ["exchanges", vhost, values.name], body);
     go(exchangeHref(vhost, values.name));
     return `Declared ${values.name}.`;
@@ -55,9 +62,11 @@ export function DeleteExchange({ vhost, name }) {
   return html`<${Dialog} title="Delete ${name}?" verb="Delete exchange" danger ready=${Boolean(data)} run=${run}>
     <p>This deletes the exchange and its bindings. A client that then publishes to it gets a 404.</p>
     <p>
-      ${data?.messages_delayed === undefined
-        ? "No messages are deleted: queues keep theirs."
-        : html`It also deletes <b>${plural(data.messages_delayed, "delayed message")}</b> for good.`}
+      ${
+        data?.messages_delayed === undefined
+          ? "No messages are deleted: queues keep theirs."
+          : html`It also deletes <b>${plural(data.messages_delayed, "delayed message")}</b> for good.`
+      }
     </p>
   <//>`;
 }

@@ -23,8 +23,17 @@ export function Publish({ vhost, exchange, routingKey, headers, queues }) {
       content_type: values.type || undefined,
       delivery_mode: "persistent" in values ? 2 : 1,
     };
-    const message = { routing_key: routingKey, properties, payload: values.body, payload_encoding: "string" };
-    const { routed } = await send("POST", ["exchanges", vhost, exchangePart(exchange), "publish"], message);
+    const message = {
+      routing_key: routingKey,
+      properties,
+      payload: values.body,
+      payload_encoding: "string",
+    };
+    const { routed } = await send(
+      "POST",
+      ["exchanges", vhost, exchangePart(exchange), "publish"],
+      message,
+    );
     return routed ? "Published, and routed." : "Published, but it reached no queue.";
   }
   return html`<${Dialog} title="Publish a test message" verb="Publish message" run=${run}>

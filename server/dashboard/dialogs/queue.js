@@ -37,7 +37,9 @@ export function DeleteQueue(props) {
   async function run() {
     // Someone who was told that it is empty must not delete what has arrived since. Quorum
     // queues don't offer that check.
-    await send("DELETE", queueParts(queue), undefined, { "if-empty": queue.messages === 0 && queue.type !== "quorum" });
+    await send("DELETE", queueParts(queue), undefined, {
+      "if-empty": queue.messages === 0 && queue.type !== "quorum",
+    });
     go(link(["queues"]));
     return `Deleted ${queue.name}.`;
   }
@@ -50,7 +52,9 @@ export function DeleteQueue(props) {
 /** What a PATCH needs: the values that differ, and null for those that have gone. */
 function changes(before, after) {
   const names = Object.keys({ ...before, ...after });
-  const changed = names.filter((name) => JSON.stringify(before[name]) !== JSON.stringify(after[name]));
+  const changed = names.filter(
+    (name) => JSON.stringify(before[name]) !== JSON.stringify(after[name]),
+  );
   return Object.fromEntries(changed.map((name) => [name, after[name] ?? null]));
 }
 
@@ -58,7 +62,9 @@ export function AlterQueue(props) {
   const queue = useCounts(props.queue);
   const { "x-queue-type": _fixed, ...declared } = queue.arguments;
   async function run(values) {
-    await send("PATCH", queueParts(queue), { arguments: changes(declared, readPairs(values.arguments)) });
+    await send("PATCH", queueParts(queue), {
+      arguments: changes(declared, readPairs(values.arguments)),
+    });
     return `Altered ${queue.name}.`;
   }
   return html`<${Dialog} title="Alter ${queue.name}" verb="Alter queue" run=${run}>

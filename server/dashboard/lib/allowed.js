@@ -8,5 +8,6 @@ const EVERY_MS = 15_000;
 /** Gives a function from a permission to the reason for refusing it, or false. */
 export function useRefusals(vhost, name) {
   const { data } = useLive(["allowed", vhost, exchangePart(name)], {}, EVERY_MS);
-  return (permission) => data?.[permission] === false && `You have no ${permission} permission on it`;
+  return (permission) =>
+    data?.[permission] === false && `You have no ${permission} permission on it`;
 }

@@ -42,7 +42,10 @@ function unreachable() {
 export async function request(method, url, body) {
   // A browser resolves these even when they are escaped, and would ask about something else.
   if (/\/\.\.?(\/|\?|$)/.test(url)) {
-    throw new ApiError(400, "A browser can’t address the names “.” and “..”. Use the command line.");
+    throw new ApiError(
+      400,
+      "A browser can’t address the names “.” and “..”. Use the command line.",
+    );
   }
   const user = session.value?.user;
   let response, text, headedAt;
@@ -63,14 +66,20 @@ export async function request(method, url, body) {
   downSince.set(null);
   const data = isJson && text ? JSON.parse(text) : null;
   if (!response.ok) {
-    if (data?.error === "login_required" && user && user === session.value.user) {
+    if (
+      data?.error === "login_required" &&
+      user &&
+      user.csrf_token === session.value.user?.csrf_token
+    ) {
       session.set({ ended: true });
     }
     throw new ApiError(response.status, data?.reason ?? `The answer was HTTP ${response.status}.`);
   }
   // A long list is still being made after its headers have gone.
   const streamedMs = response.headers.has("Content-Length") ? 0 : performance.now() - headedAt;
-  const reportedMs = Number(response.headers.get("Server-Timing")?.match(/cpu;dur=([\d.]+)/)?.[1] ?? 0);
+  const reportedMs = Number(
+    response.headers.get("Server-Timing")?.match(/cpu;dur=([\d.]+)/)?.[1] ?? 0,
+  );
   return { data, costMs: reportedMs + streamedMs };
 }
 

@@ -4,7 +4,12 @@ const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const fine = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 
-const SPANS = [["d", 86_400], ["h", 3600], ["min", 60], ["s", 1]];
+const SPANS = [
+  ["d", 86_400],
+  ["h", 3600],
+  ["min", 60],
+  ["s", 1],
+];
 const SIZES = ["B", "kB", "MB", "GB", "TB"];
 
 export const NONE = "–";
@@ -19,7 +24,7 @@ export const rateOf = (row, name) => row.message_stats?.[`${name}_details`]?.rat
 
 export function bytes(value) {
   const power = Math.min(Math.floor(Math.log10(Math.max(value, 1)) / 3), SIZES.length - 1);
-  return `${fine.format(value / 1000 ** power)} ${SIZES[power]}`;
+  return `${(power ? fine : whole).format(value / 1000 ** power)} ${SIZES[power]}`;
 }
 
 /** In its two largest units: "3 min 5 s". */
@@ -36,7 +41,11 @@ export function duration(ms) {
 export function moment(time) {
   const date = new Date(time);
   const isToday = date.toDateString() === new Date().toDateString();
-  return date.toLocaleString([], { dateStyle: isToday ? undefined : "medium", timeStyle: "medium" });
+  return date.toLocaleString([], {
+    dateStyle: isToday ? undefined : "medium",
+    timeStyle: "medium",
+    hourCycle: "h23",
+  });
 }
 
 export const exchangeName = (name) => name || "(default)";

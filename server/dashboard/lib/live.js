@@ -21,12 +21,19 @@ class Feed {
   async refresh() {
     this.pause();
     const round = this.#round;
-    const { data, costMs = 0, error } = await request("GET", this.url).catch((error) => ({ error }));
+    const {
+      data,
+      costMs = 0,
+      error,
+    } = await request("GET", this.url).catch((error) => ({ error }));
     if (round !== this.#round) return;
     this.report(data, error);
     if (this.everyMs === Infinity ? error?.status !== 0 : document.hidden) return;
     const affordableMs = Math.min((costMs * feeds.size) / BROKER_SHARE, LONGEST_WAIT_MS);
-    this.#timer = setTimeout(() => this.refresh(), error ? RETRY_MS : Math.max(this.everyMs, affordableMs));
+    this.#timer = setTimeout(
+      () => this.refresh(),
+      error ? RETRY_MS : Math.max(this.everyMs, affordableMs),
+    );
   }
 
   /** Also disowns a request that is under way. */
@@ -60,7 +67,8 @@ export function useLive(parts, query, everyMs = EVERY_MS) {
     if (!url) return;
     const feed = new Feed(url, everyMs, (data, error) =>
       setState((old) => {
-        const kept = error?.status === 0 && old.path === path ? old.data : undefined;
+        const isPassing = error?.status === 0 || error?.status >= 500;
+        const kept = isPassing && old.path === path ? old.data : undefined;
         return { path, data: data ?? kept, error };
       }),
     );

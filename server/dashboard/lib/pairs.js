@@ -17,7 +17,9 @@ export function readPairs(text) {
       if (key === undefined) throw new Error(`“${line}” should look like KEY=VALUE.`);
       const value = readValue(typed);
       if (typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER) {
-        throw new Error(`${typed} is too large for a browser to send exactly. Quote it to send text.`);
+        throw new Error(
+          `${typed} is too large for a browser to send exactly. Quote it to send text.`,
+        );
       }
       return [key, value];
     }),
@@ -26,10 +28,13 @@ export function readPairs(text) {
 
 /** Text is quoted only where it would read back as something else. */
 export function writeValue(value) {
-  const isPlain = typeof value === "string" && /^\S(.*\S)?$/.test(value) && readValue(value) === value;
+  const isPlain =
+    typeof value === "string" && /^\S(.*\S)?$/.test(value) && readValue(value) === value;
   return isPlain ? value : JSON.stringify(value);
 }
 
 export function writePairs(table = {}, separator = "\n") {
-  return Object.entries(table).map(([key, value]) => `${key}=${writeValue(value)}`).join(separator);
+  return Object.entries(table)
+    .map(([key, value]) => `${key}=${writeValue(value)}`)
+    .join(separator);
 }

@@ -31,6 +31,7 @@ export function amended(changes) {
 
 export function go(href) {
   location.hash = href;
+  route.set(read()); // At once, so that the page that is left asks nothing more.
 }
 
 /** Changes the query without adding a step to the browser's history. */

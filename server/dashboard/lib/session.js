@@ -1,8 +1,11 @@
 // Who is logged in, and what their tags allow.
 
+import { useLayoutEffect } from "preact/hooks";
 import { send, session } from "./api.js";
+import { useLive } from "./live.js";
 
 const RETRY_MS = 2000;
+const RECHECK_MS = 10_000;
 
 export { session };
 
@@ -13,6 +16,15 @@ export async function resumeSession() {
   } catch {
     setTimeout(resumeSession, RETRY_MS);
   }
+}
+
+/** Notices new tags, and a login or a logout in another tab. */
+export function useFreshSession() {
+  const user = useLive(["session"], {}, RECHECK_MS).data;
+  useLayoutEffect(() => {
+    if (!user || JSON.stringify(user) === JSON.stringify(session.value.user)) return;
+    session.set(user.name === null ? { ended: true } : { user });
+  }, [user]);
 }
 
 export async function logIn(username, password) {

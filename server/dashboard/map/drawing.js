@@ -2,18 +2,19 @@
 
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { exchangePart } from "../lib/api.js";
-import { count, duration, exchangeName, plural, rate } from "../lib/format.js";
+import { LEVELS } from "../lib/celery.js";
+import { count, duration, exchangeName, plural, rate, short } from "../lib/format.js";
 import { classes, html } from "../lib/html.js";
 import { amended, link } from "../lib/router.js";
 import { queueHref } from "../parts/links.js";
 import { edgeLabel, layOut, shapeOf } from "./layout.js";
-import { LEVELS } from "./levels.js";
 
 const SMALLEST_FIT = 0.7; // Any smaller can't be read, so the map scrolls instead.
 const ZOOM = { step: 1.25, least: 0.3, most: 1.6 };
 
-function Rate({ perSecond }) {
-  return perSecond > 0 && html`<b class="rate">${rate(perSecond)}</b>`;
+function Rate({ node: { rate_in: arriving, rate_out: leaving } }) {
+  const title = `In ${rate(arriving)}, out ${rate(leaving)}`;
+  return arriving + leaving > 0 && html`<b class="rate" title=${title}>${rate(arriving)}</b>`;
 }
 
 function Levels({ node }) {
@@ -31,19 +32,35 @@ function Levels({ node }) {
 
 function describe(node, vhost) {
   const { kind, name } = node;
-  if (kind === "levels") return { href: link(["delayed"], { vhost }), content: html`<${Levels} node=${node} />` };
+  if (kind === "levels")
+    return { href: link(["delayed"], { vhost }), content: html`<${Levels} node=${node} />` };
   const title = kind === "queue" ? name : exchangeName(name);
-  const held = node.messages === undefined ? "queue" : `${count(node.messages)} queued · ${plural(node.consumers, "consumer")}`;
-  const detail = node.missing ? `no such ${kind}` : kind === "queue" ? held : name ? (node.type ?? "exchange") : "to a queue by its name";
-  const href = kind === "queue" ? queueHref(vhost, name) : amended({ exchange: exchangePart(name) });
-  const content = html`<strong>${title}</strong><${Rate} perSecond=${node.rate_in} /><small>${detail}</small>`;
+  const held =
+    node.messages === undefined
+      ? "queue"
+      : `${short(node.messages)} queued · ${plural(node.consumers, "consumer")}`;
+  const detail = node.missing
+    ? `no such ${kind}`
+    : kind === "queue"
+      ? held
+      : name
+        ? (node.type ?? "exchange")
+        : "by queue name";
+  const href =
+    kind === "queue" ? queueHref(vhost, name) : amended({ exchange: exchangePart(name) });
+  const content = html`<strong>${title}</strong><${Rate} node=${node} /><small>${detail}</small>`;
   return { href: node.missing ? undefined : href, title: `${kind} ${title}`, content };
 }
 
 function Box({ node, at, vhost }) {
   const { href, title, content } = describe(node, vhost);
   const { lit, missing, deadEnd } = node;
-  const style = { left: `${at.x - at.width / 2}px`, top: `${at.y - at.height / 2}px`, width: `${at.width}px`, height: `${at.height}px` };
+  const style = {
+    left: `${at.x - at.width / 2}px`,
+    top: `${at.y - at.height / 2}px`,
+    width: `${at.width}px`,
+    height: `${at.height}px`,
+  };
   return html`<a class=${classes(`box ${node.kind}`, { lit, faulty: missing || deadEnd })}
     href=${href} title=${title} style=${style}>${content}</a>`;
 }
@@ -77,11 +94,13 @@ export function Drawing({ graph, vhost }) {
     const [box, frame] = [view.current.querySelector(".box.lit"), view.current];
     if (!box) return;
     const [inner, outer] = [box, frame].map((each) => each.getBoundingClientRect());
-    if (inner.top < outer.top || inner.bottom > outer.bottom) frame.scrollBy(0, inner.top - outer.top - outer.height / 2);
+    if (inner.top < outer.top || inner.bottom > outer.bottom)
+      frame.scrollBy(0, inner.top - outer.top - outer.height / 2);
   }, [lit.join("\n")]);
 
   const zoom = chosenZoom ?? Math.min(Math.max(viewWidth / placed.width, SMALLEST_FIT), 1);
-  const zoomBy = (factor) => () => setZoom(Math.min(Math.max(zoom * factor, ZOOM.least), ZOOM.most));
+  const zoomBy = (factor) => () =>
+    setZoom(Math.min(Math.max(zoom * factor, ZOOM.least), ZOOM.most));
   const size = { width: `${placed.width}px`, height: `${placed.height}px`, zoom };
   return html`
     <div class="map" ref=${view} tabindex="0" role="group" aria-label="Map">
@@ -97,7 +116,7 @@ export function Drawing({ graph, vhost }) {
       <span><hr class="dead-letter" />Dead letters, or unroutable</span>
       <div class="actions">
         <button aria-label="Zoom out" onClick=${zoomBy(1 / ZOOM.step)}>−</button>
-        <button onClick=${() => setZoom(null)}>Fit</button>
+        <button onClick=${() => setZoom(Math.min(viewWidth / placed.width, 1))}>Fit</button>
         <button aria-label="Zoom in" onClick=${zoomBy(ZOOM.step)}>+</button>
       </div>
     </footer>`;

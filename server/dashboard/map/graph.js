@@ -1,11 +1,9 @@
 // Turns the API's map, and the path of a traced message, into the boxes and arrows to draw.
 
+import { delayChain, delayLevel } from "../lib/celery.js";
 import { writePairs } from "../lib/pairs.js";
-import { delayLevel } from "./levels.js";
 
-// These belong to one client, or are reached through their own exchange. An arrow to each from the
-// default exchange would be true, and only be in the way.
-const NOT_SENT_TO_BY_NAME = /^celeryev\.|\.pidbox$|^amq\.gen-/;
+const MAX_LIT_PER_STEP = 40;
 
 class Graph {
   nodes = new Map();
@@ -13,8 +11,11 @@ class Graph {
 
   /** The box for a queue or an exchange, made if need be. Celery's delay levels share one. */
   node(kind, name) {
-    const { prefix } = delayLevel(name) ?? {};
-    const made = prefix === undefined ? { kind, name } : { kind: "levels", name: prefix, levels: new Map(), litLevels: new Set() };
+    const prefix = delayChain(name);
+    const made =
+      prefix === undefined
+        ? { kind, name }
+        : { kind: "levels", name: prefix, levels: new Map(), litLevels: new Set() };
     const id = `${made.kind} ${made.name}`;
     if (!this.nodes.has(id)) this.nodes.set(id, { id, ...made });
     return this.nodes.get(id);
@@ -35,30 +36,35 @@ function addTopology(graph, { nodes, edges }) {
   for (const row of nodes) {
     const node = graph.node(row.kind, row.name);
     if (node.kind !== "levels") Object.assign(node, row);
-    else if (row.kind === "queue") node.levels.set(delayLevel(row.name).level, row);
+    else if (row.kind === "queue") node.levels.set(delayLevel(row.name)?.level, row);
   }
   const bound = new Set();
   for (const row of edges) {
-    const [from, to] = [graph.node(row.source_type, row.source), graph.node(row.destination_type, row.destination)];
+    const [from, to] = [
+      graph.node(row.source_type, row.source),
+      graph.node(row.destination_type, row.destination),
+    ];
     const edge = graph.edge(row.kind, from, to);
     if (row.kind !== "binding") continue;
-    bound.add(to);
-    if (from.kind !== "levels") Object.assign(edge, { labels: row.bindings.map(bindingLabel), count: row.count });
+    // Celery binds a direct queue by its own name, and then sends through the default exchange.
+    const isByName = from.type === "direct" && row.bindings[0].routing_key === to.name;
+    if (!isByName) bound.add(to);
+    if (from.type !== "fanout")
+      Object.assign(edge, { labels: row.bindings.map(bindingLabel), count: row.count });
   }
+  // The default exchange reaches every queue. Drawing that helps only for those that rely on it.
   const byName = graph.nodes.get("exchange ");
   for (const node of byName ? [...graph.nodes.values()] : []) {
-    const isCelerys = NOT_SENT_TO_BY_NAME.test(node.name);
-    if (node.kind === "queue" && !node.missing && !bound.has(node) && !isCelerys) graph.edge("default", byName, node);
+    if (node.kind === "queue" && !node.missing && !bound.has(node))
+      graph.edge("default", byName, node);
   }
 }
 
 function light(graph, kind, name) {
   const node = Object.assign(graph.node(kind, name), { lit: true });
-  if (node.kind === "levels" && kind === "queue") node.litLevels.add(delayLevel(name).level);
+  if (node.kind === "levels" && kind === "queue") node.litLevels.add(delayLevel(name)?.level);
   return node;
 }
-
-const MAX_LIT_PER_STEP = 40;
 
 function addTrace(graph, trace) {
   for (const step of trace.steps) {
@@ -71,7 +77,7 @@ function addTrace(graph, trace) {
     for (const binding of step.matched.slice(0, MAX_LIT_PER_STEP)) {
       const to = light(graph, binding.destination_type, binding.destination);
       const edge = graph.edge(step.exchange ? "binding" : "default", node, to);
-      if (step.exchange && node.kind !== "levels") edge.matched = bindingLabel(binding);
+      if (edge.count > 0) edge.matched = bindingLabel(binding);
       edge.lit = true;
     }
   }

@@ -16,9 +16,20 @@ export function useTrace(vhost, { exchange, key = "", headers = "" }, version) {
   useLayoutEffect(() => {
     if (!exchange) return setState({});
     let isWanted = true;
-    const ask = async () => send("POST", ["exchanges", vhost, exchange, "explain"], { routing_key: key, headers: readPairs(headers) });
+    const ask = async () =>
+      send("POST", ["exchanges", vhost, exchange, "explain"], {
+        routing_key: key,
+        headers: readPairs(headers),
+      });
     const keep = (next) => isWanted && setState(next);
-    const timer = setTimeout(() => ask().then((trace) => keep({ trace }), (error) => keep({ error })), TYPING_PAUSE_MS);
+    const timer = setTimeout(
+      () =>
+        ask().then(
+          (trace) => keep({ trace }),
+          (error) => keep({ error }),
+        ),
+      TYPING_PAUSE_MS,
+    );
     return () => {
       isWanted = false;
       clearTimeout(timer);
@@ -46,8 +57,11 @@ export function Verdict({ vhost, trace }) {
     </div>`;
   }
   const { queues, delay_ms: delayMs } = trace;
-  const names = queues.slice(0, NAMED_QUEUES).map((name, index) => html`${index > 0 && ", "}<${QueueLink} vhost=${vhost} name=${name} />`);
-  const isCaught = (step) => trace.steps.some((next) => next.from === step.exchange && next.via !== "binding");
+  const names = queues
+    .slice(0, NAMED_QUEUES)
+    .map((name, index) => html`${index > 0 && ", "}<${QueueLink} vhost=${vhost} name=${name} />`);
+  const isCaught = (step) =>
+    trace.steps.some((next) => next.from === step.exchange && next.via !== "binding");
   return html`<div class="verdict" role="status">
     <p>
       <strong>It reaches ${plural(queues.length, "queue")}${delayMs > 0 && ` after ${duration(delayMs)}`}: </strong>

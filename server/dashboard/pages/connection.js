@@ -34,9 +34,17 @@ function Channels({ name }) {
   const number = (title, cell, minor) => ({ title, cell, minor, number: true });
   const columns = [
     { title: "Channel", cell: (row) => row.number },
-    { title: "Mode", minor: true, cell: (row) => (row.confirm ? "confirms" : row.transactional ? "transactions" : "plain") },
+    {
+      title: "Mode",
+      minor: true,
+      cell: (row) => (row.confirm ? "confirms" : row.transactional ? "transactions" : "plain"),
+    },
     number("Consumers", (row) => count(row.consumer_count)),
-    number("Prefetch", (row) => (row.global_prefetch_count ? `${count(row.global_prefetch_count)} shared` : prefetch(row.prefetch_count))),
+    number("Prefetch", (row) =>
+      row.global_prefetch_count
+        ? `${count(row.global_prefetch_count)} shared`
+        : prefetch(row.prefetch_count),
+    ),
     number("Unacked", (row) => count(row.messages_unacknowledged)),
     number("Unconfirmed", (row) => count(row.messages_unconfirmed), true),
     number("Published", (row) => rate(rateOf(row, "publish")), true),
@@ -97,8 +105,11 @@ export function Connection({ rest: [name] }) {
   return html`
     <${Heading} title=${it?.user_provided_name || address} above=${["Connections", link(["connections"])]}
       note=${it && html`<${ConnectionState} state=${it.state} />`}>
-      ${it && html`<${Opens} kind="risky" dialog=${html`<${CloseConnection} connection=${it} />`}
-        refusal=${!mayClose && "Only an administrator may close another user’s connection"}>Close<//>`}
+      ${
+        it &&
+        html`<${Opens} kind="risky" dialog=${html`<${CloseConnection} connection=${it} />`}
+        refusal=${!mayClose && "Only an administrator may close another user’s connection"}>Close<//>`
+      }
     <//>
     <${Loaded} live=${live} missing=${missing}>${(connection) => html`<${Details} connection=${connection} />`}<//>`;
 }

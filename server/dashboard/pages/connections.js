@@ -13,8 +13,21 @@ import { PAGE_SIZE, pageNumber, Pager, Search, Table, usePage } from "../parts/t
 
 const CLOSES_EVERY_MS = 2000;
 const FIELDS = [
-  ...["name", "vhost", "user", "user_provided_name", "state", "channels", "client_properties.product"],
-  ...["consumer_count", "messages_unacknowledged", "recv_oct_details.rate", "send_oct_details.rate"],
+  ...[
+    "name",
+    "vhost",
+    "user",
+    "user_provided_name",
+    "state",
+    "channels",
+    "client_properties.product",
+  ],
+  ...[
+    "consumer_count",
+    "messages_unacknowledged",
+    "recv_oct_details.rate",
+    "send_oct_details.rate",
+  ],
 ];
 
 export const traffic = (details) => `${bytes(details?.rate ?? 0)}/s`;
@@ -33,14 +46,33 @@ function Client({ connection }) {
 function Open() {
   const { chosen, mixed } = useVhosts();
   const { q } = useRoute().query;
-  const live = usePage(chosen === undefined ? ["connections"] : ["vhosts", chosen, "connections"], FIELDS);
-  const number = (title, sort, minor) => ({ title, sort, minor, number: true, cell: (row) => count(row[sort]) });
-  const flow = (title, field) => ({ title, sort: `${field}.rate`, minor: true, number: true, cell: (row) => traffic(row[field]) });
+  const live = usePage(
+    chosen === undefined ? ["connections"] : ["vhosts", chosen, "connections"],
+    FIELDS,
+  );
+  const number = (title, sort, minor) => ({
+    title,
+    sort,
+    minor,
+    number: true,
+    cell: (row) => count(row[sort]),
+  });
+  const flow = (title, field) => ({
+    title,
+    sort: `${field}.rate`,
+    minor: true,
+    number: true,
+    cell: (row) => traffic(row[field]),
+  });
   const columns = [
     { title: "Client", sort: "name", cell: (row) => html`<${Client} connection=${row} />` },
     { title: "User", sort: "user", minor: true, cell: (row) => row.user },
     mixed && { title: "Virtual host", sort: "vhost", minor: true, cell: (row) => row.vhost },
-    { title: "State", sort: "state", cell: (row) => html`<${ConnectionState} state=${row.state} />` },
+    {
+      title: "State",
+      sort: "state",
+      cell: (row) => html`<${ConnectionState} state=${row.state} />`,
+    },
     number("Channels", "channels", true),
     number("Consumers", "consumer_count", true),
     number("Unacked", "messages_unacknowledged"),
@@ -69,9 +101,17 @@ function Closes() {
   const { query } = useRoute();
   const live = useLive(["closes", chosen], {}, CLOSES_EVERY_MS);
   const text = (query.q ?? "").toLowerCase();
-  const matches = (row) => [row.connection, row.user, row.user_provided_name, row.reason].join("\n").toLowerCase().includes(text);
+  const matches = (row) =>
+    [row.connection, row.user, row.user_provided_name, row.reason]
+      .join("\n")
+      .toLowerCase()
+      .includes(text);
   const columns = [
-    { title: "Client", cell: (row) => html`${row.connection.split(" -> ")[0]}<small class="name">${row.user_provided_name}</small>` },
+    {
+      title: "Client",
+      cell: (row) =>
+        html`${row.connection.split(" -> ")[0]}<small class="name">${row.user_provided_name}</small>`,
+    },
     { title: "User", minor: true, cell: (row) => row.user },
     mixed && { title: "Virtual host", minor: true, cell: (row) => row.vhost },
     { title: "Reason", cell: (row) => html`<${Reason} close=${row} />` },

@@ -1,12 +1,12 @@
 // Messages that wait in delayed exchanges, with cancel, and those in Celery's delay levels.
 
 import { send } from "../lib/api.js";
+import { delayLevel } from "../lib/celery.js";
 import { bytes, count, duration, moment, NONE, plural } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useLive, useSnapshot } from "../lib/live.js";
 import { link, useRoute } from "../lib/router.js";
 import { useVhosts } from "../lib/vhosts.js";
-import { delayLevel } from "../map/levels.js";
 import { Dialog, Opens } from "../parts/dialog.js";
 import { Card, Heading } from "../parts/layout.js";
 import { Message, PAGE_OF_MESSAGES } from "../parts/message.js";
@@ -29,7 +29,9 @@ function CancelAll({ row: { vhost, exchange, messages: before } }) {
   const now = useLive(["delayed", vhost]).data?.find((row) => row.exchange === exchange);
   const messages = plural(now?.messages ?? before, "message");
   async function run() {
-    const { cancelled } = await send("DELETE", ["delayed", vhost, exchange], undefined, { all: true });
+    const { cancelled } = await send("DELETE", ["delayed", vhost, exchange], undefined, {
+      all: true,
+    });
     return `Cancelled ${plural(cancelled, "message")}.`;
   }
   return html`<${Dialog} title="Cancel all in ${exchange}?" verb="Cancel ${messages}" danger run=${run}>
@@ -62,9 +64,16 @@ function Waiting({ row, query }) {
 }
 
 function Exchanges({ rows, query }) {
-  const chosen = rows.find((row) => row.exchange === query.exchange) ?? rows.find((row) => row.messages) ?? rows[0];
+  const chosen =
+    rows.find((row) => row.exchange === query.exchange) ??
+    rows.find((row) => row.messages) ??
+    rows[0];
   const columns = [
-    { title: "Exchange", cell: ({ exchange }) => html`<a class="name" href=${link(["delayed"], { exchange })}>${exchange}</a>` },
+    {
+      title: "Exchange",
+      cell: ({ exchange }) =>
+        html`<a class="name" href=${link(["delayed"], { exchange })}>${exchange}</a>`,
+    },
     { title: "Routes as", minor: true, cell: (row) => row.delayed_type },
     { title: "Next due", cell: (row) => (row.next_due ? moment(row.next_due) : NONE) },
     { title: "Size", minor: true, number: true, cell: (row) => bytes(row.message_bytes) },
@@ -76,14 +85,29 @@ function Exchanges({ rows, query }) {
 }
 
 function CeleryLevels({ vhost }) {
-  const query = { page: 1, page_size: 500, name: "celery_delayed_", columns: "name,messages,oldest_message_age_ms" };
+  const query = {
+    page: 1,
+    page_size: 500,
+    name: "celery_delayed_",
+    columns: "name,messages,oldest_message_age_ms",
+  };
   const queues = useLive(["queues", vhost], query, LEVELS_EVERY_MS).data?.items ?? [];
-  const levels = queues.map((queue) => ({ ...queue, ...delayLevel(queue.name) })).filter((row) => row.delayMs);
+  const levels = queues
+    .map((queue) => ({ ...queue, ...delayLevel(queue.name) }))
+    .filter((row) => row.delayMs);
   if (!levels.length) return null;
   const columns = [
-    { title: "Queue", cell: ({ name }) => html`<a class="name" href=${link(["queues", vhost, name, "messages"])}>${name}</a>` },
+    {
+      title: "Queue",
+      cell: ({ name }) =>
+        html`<a class="name" href=${link(["queues", vhost, name, "messages"])}>${name}</a>`,
+    },
     { title: "Holds for", cell: (row) => duration(row.delayMs) },
-    { title: "Next leaves in", minor: true, cell: (row) => duration(row.delayMs - row.oldest_message_age_ms) },
+    {
+      title: "Next leaves in",
+      minor: true,
+      cell: (row) => duration(row.delayMs - row.oldest_message_age_ms),
+    },
     { title: "Waiting", number: true, cell: (row) => count(row.messages) },
   ];
   const rows = levels.filter((row) => row.messages).sort((one, other) => one.level - other.level);

@@ -8,7 +8,9 @@ import { Field } from "../parts/fields.js";
 
 export function Login({ ended }) {
   const form = useRef();
-  const { submit, busy, problem } = useSubmit(({ username, password }) => logIn(username, password));
+  const { submit, busy, problem } = useSubmit(({ username, password }) =>
+    logIn(username, password),
+  );
   useLayoutEffect(() => {
     document.title = "Log in · Leveret";
     form.current.elements.username.focus();

@@ -50,7 +50,9 @@ function Resources({ node, named }) {
 
 function Figures({ now, nodes }) {
   const unroutable = rateOf(now, "drop_unroutable") + rateOf(now, "return_unroutable");
-  const resources = nodes.map((node) => html`<${Resources} node=${node} named=${nodes.length > 1} />`);
+  const resources = nodes.map(
+    (node) => html`<${Resources} node=${node} named=${nodes.length > 1} />`,
+  );
   const perSecond = (name) => rate(rateOf(now, name));
   return html`
     <div class="figures">
@@ -64,13 +66,22 @@ function Figures({ now, nodes }) {
 }
 
 function summary({ object_totals: totals, cluster_name: name }, nodes) {
-  const counts = ["queue", "connection", "consumer"].map((noun) => plural(totals[`${noun}s`], noun));
-  const up = nodes.length === 1 && nodes[0].uptime !== undefined ? [`up ${duration(nodes[0].uptime)}`] : [];
+  const counts = ["queue", "connection", "consumer"].map((noun) =>
+    plural(totals[`${noun}s`], noun),
+  );
+  const up =
+    nodes.length === 1 && nodes[0].uptime !== undefined ? [`up ${duration(nodes[0].uptime)}`] : [];
   return [name, ...up, ...counts].join(" · ");
 }
 
 function Deepest({ vhost }) {
-  const query = { page: 1, page_size: BUSIEST, sort: "messages", sort_reverse: true, columns: QUEUE_FIELDS.join() };
+  const query = {
+    page: 1,
+    page_size: BUSIEST,
+    sort: "messages",
+    sort_reverse: true,
+    columns: QUEUE_FIELDS.join(),
+  };
   const live = useLive(["queues", vhost], query, SLOW_EVERY_MS);
   const all = html`<a href=${link(["queues"], { sort: "-messages_ready" })}>All queues</a>`;
   const empty = html`<${Empty} title="No queues yet">Point a client at the broker, and what it declares appears here.<//>`;
@@ -84,7 +95,8 @@ export function Overview({ attention }) {
   const source = sourceOf(chosen);
   const live = useLive(source.parts, source.query);
   const nodes = useLive(hasTag("monitoring") ? ["nodes"] : null, {}, SLOW_EVERY_MS).data ?? [];
-  const note = chosen === undefined ? live.data && summary(live.data, nodes) : `Virtual host ${chosen}`;
+  const note =
+    chosen === undefined ? live.data && summary(live.data, nodes) : `Virtual host ${chosen}`;
   return html`
     <${Heading} title="Overview" note=${note} />
     <${Loaded} live=${attention}>${(findings) => html`<${Attention} findings=${findings} />`}<//>

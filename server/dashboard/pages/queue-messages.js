@@ -27,7 +27,9 @@ function Entry({ message }) {
   const { holder, due } = message;
   const time = holder
     ? `held for ${duration(holder.held_ms)}`
-    : due ? `retry at ${moment(due)}` : `${duration(message.age_ms)} old`;
+    : due
+      ? `retry at ${moment(due)}`
+      : `${duration(message.age_ms)} old`;
   const facts = [
     ["Held by", holder && html`<${Holder} holder=${holder} />`],
     ["Enqueued", moment(message.enqueued)],
@@ -38,14 +40,23 @@ function Entry({ message }) {
 }
 
 function Tasks({ counts }) {
-  const number = (title, field, minor) => ({ title, minor, number: true, cell: (row) => count(row[field]) });
+  const number = (title, field, minor) => ({
+    title,
+    minor,
+    number: true,
+    cell: (row) => count(row[field]),
+  });
   const columns = [
-    { title: "Task", cell: ({ task }) => html`<a class="name" href=${amended({ task, page: null })}>${task}</a>` },
+    {
+      title: "Task",
+      cell: ({ task }) => html`<a class="name" href=${amended({ task, page: null })}>${task}</a>`,
+    },
     number("Ready", "ready"),
     number("Unacked", "unacked"),
     number("Retrying", "delayed", true),
   ];
-  const extent = !counts.complete && html`<small>Among the first ${count(counts.examined)} messages</small>`;
+  const extent =
+    !counts.complete && html`<small>Among the first ${count(counts.examined)} messages</small>`;
   return html`<${Card} title="Celery tasks" tools=${extent}><${Table} columns=${columns} rows=${counts.tasks} /><//>`;
 }
 
@@ -57,12 +68,21 @@ function Readable({ queue }) {
   const filter = { task: query.task, id: query.q?.trim() };
   const isFiltered = Boolean(filter.task || filter.id);
   const parts = ["queues", queue.vhost, queue.name];
-  const peek = useSnapshot([...parts, "peek"], { state, offset, count: PAGE_OF_MESSAGES, ...filter });
+  const peek = useSnapshot([...parts, "peek"], {
+    state,
+    offset,
+    count: PAGE_OF_MESSAGES,
+    ...filter,
+  });
   const tasks = useSnapshot([...parts, "tasks"], { limit: TASKS_EXAMINED });
 
   const tabs = Object.entries(STATES)
     .filter(([each]) => each !== "delayed" || filled.includes(each) || each === state)
-    .map(([each, [text, field]]) => [`${text} ${count(queue[field])}`, amended({ state: each, page: null }), each === state]);
+    .map(([each, [text, field]]) => [
+      `${text} ${count(queue[field])}`,
+      amended({ state: each, page: null }),
+      each === state,
+    ]);
   const tools = html`
     <${Tabs} small label="State" tabs=${tabs} />
     ${filter.task && html`<a class="button name" title="Show every task" href=${amended({ task: null, page: null })}>${filter.task} ×</a>`}

@@ -20,12 +20,21 @@ export function Bindings({ queue, refusal }) {
   const { vhost, name } = queue;
   const live = useLive(["queues", vhost, name, "bindings"], {}, BINDINGS_EVERY_MS);
   const columns = [
-    { title: "From exchange", cell: ({ source }) => html`<${ExchangeLink} vhost=${vhost} name=${source} />` },
-    { title: "Key", cell: (row) => html`<code>${row.routing_key}</code><small class="name">${writePairs(row.arguments)}</small>` },
+    {
+      title: "From exchange",
+      cell: ({ source }) => html`<${ExchangeLink} vhost=${vhost} name=${source} />`,
+    },
+    {
+      title: "Key",
+      cell: (row) =>
+        html`<code>${row.routing_key}</code><small class="name">${writePairs(row.arguments)}</small>`,
+    },
     {
       title: "Actions",
       actions: true,
-      cell: (row) => row.source && html`<${Opens} dialog=${html`<${Unbind} binding=${row} />`} refusal=${refusal}>Unbind<//>`,
+      cell: (row) =>
+        row.source &&
+        html`<${Opens} dialog=${html`<${Unbind} binding=${row} />`} refusal=${refusal}>Unbind<//>`,
     },
   ];
   const tools = html`
@@ -43,7 +52,9 @@ export function Bindings({ queue, refusal }) {
 function origin({ source, policy }, vhost) {
   if (source === "argument") return "declared";
   const text = `${source.replace("_", " ")} ${policy}`;
-  return hasTag("policymaker") ? html`<a class="name" href=${link(["admin", "policies"], { vhost })}>${text}</a>` : text;
+  return hasTag("policymaker")
+    ? html`<a class="name" href=${link(["admin", "policies"], { vhost })}>${text}</a>`
+    : text;
 }
 
 export function Arguments({ queue }) {

@@ -23,14 +23,24 @@ const HISTORY_FIELDS = "messages_ready_details,messages_unacknowledged_details,m
 function timeToDrain(queue) {
   const change = queue.messages_ready_details?.rate ?? 0;
   if (!queue.messages_ready) return ["Empty", "nothing is waiting"];
-  if (change < 0) return [duration((queue.messages_ready / -change) * 1000), `shrinking by ${rate(-change)}`];
-  return ["Not draining", change > 0 ? `growing by ${rate(change)}` : queue.consumers ? "holding steady" : "no consumer"];
+  if (change < 0)
+    return [duration((queue.messages_ready / -change) * 1000), `shrinking by ${rate(-change)}`];
+  return [
+    "Never",
+    change > 0
+      ? `while growing ${rate(change)}`
+      : queue.consumers
+        ? "at this pace"
+        : "with no consumer",
+  ];
 }
 
 function Figures({ queue }) {
   const [drain, drainNote] = timeToDrain(queue);
   const age = queue.oldest_message_age_ms;
-  const retries = queue.messages_delayed ? `${count(queue.messages_delayed)} more wait for a retry` : "held by consumers";
+  const retries = queue.messages_delayed
+    ? `${count(queue.messages_delayed)} more wait for a retry`
+    : "held by consumers";
   return html`<div class="figures">
     <${Figure} label="Ready" value=${count(queue.messages_ready)} note=${bytes(queue.message_bytes_ready)} />
     <${Figure} label="Unacked" value=${count(queue.messages_unacknowledged)} note=${retries} />
@@ -63,7 +73,11 @@ function Actions({ queue, refusals }) {
 }
 
 function Summary({ queue, refusals }) {
-  const source = { parts: ["queues", queue.vhost, queue.name], query: { columns: HISTORY_FIELDS }, pick: (it) => it };
+  const source = {
+    parts: ["queues", queue.vhost, queue.name],
+    query: { columns: HISTORY_FIELDS },
+    pick: (it) => it,
+  };
   const nobody = html`<${Empty} title="No consumers">Messages wait here until a client consumes from this queue.<//>`;
   return html`
     <${History} source=${source} present=${queue} />
@@ -77,7 +91,8 @@ function Summary({ queue, refusals }) {
 export function Queue({ rest: [vhost, name, tab], attention }) {
   const live = useLive(["queues", vhost, name]);
   const refusals = useRefusals(vhost, name);
-  const findings = attention.data?.filter((each) => each.vhost === vhost && each.queue === name) ?? [];
+  const findings =
+    attention.data?.filter((each) => each.vhost === vhost && each.queue === name) ?? [];
   const tabs = [
     ["Summary", link(["queues", vhost, name]), tab !== "messages"],
     ["Messages", link(["queues", vhost, name, "messages"]), tab === "messages"],

@@ -1,10 +1,11 @@
 // The list of queues. The broker searches, sorts and pages it, so its length costs the page nothing.
 
+import { NewQueue } from "../dialogs/declare.js";
+import { delayLevel } from "../lib/celery.js";
 import { count, duration, NONE, plural, rate, rateOf } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { useRoute } from "../lib/router.js";
+import { amended, useRoute } from "../lib/router.js";
 import { useVhosts } from "../lib/vhosts.js";
-import { NewQueue } from "../dialogs/declare.js";
 import { Opens } from "../parts/dialog.js";
 import { Badge, Card, Heading } from "../parts/layout.js";
 import { QueueLink } from "../parts/links.js";
@@ -19,30 +20,84 @@ export const QUEUE_FIELDS = [
   ...["messages_ready", "messages_unacknowledged", IN, OUT],
 ];
 
-const dimmed = (value, format) => (value ? format(value) : html`<span class="faint">${format(0)}</span>`);
+const dimmed = (value, format) =>
+  value ? format(value) : html`<span class="faint">${format(0)}</span>`;
+
+const flow = (name) => (queue) => (queue.levels ? NONE : dimmed(rateOf(queue, name), rate));
+
+/** Celery's delay levels as one row, so that they don't bury the queues that people look for. */
+function withLevelsFolded(queues) {
+  const groups = Map.groupBy(queues, (queue) => {
+    const level = delayLevel(queue.name);
+    return level ? JSON.stringify([queue.vhost, level.prefix]) : queue;
+  });
+  return [...groups.values()].map((levels) => {
+    if (levels.length === 1) return levels[0];
+    const sum = (field) => levels.reduce((total, level) => total + level[field], 0);
+    const totals = ["messages_ready", "messages_unacknowledged", "consumers"].map((field) => [
+      field,
+      sum(field),
+    ]);
+    const [{ vhost, name }] = levels;
+    return {
+      vhost,
+      name: name.replace(/\d+$/, ""),
+      levels: levels.length,
+      ...Object.fromEntries(totals),
+    };
+  });
+}
 
 function Name({ queue }) {
-  const trait = queue.exclusive ? "exclusive" : queue.type === "quorum" ? "quorum" : !queue.durable && "transient";
+  if (queue.levels) {
+    return html`<a class="name" href=${amended({ q: queue.name, page: null })}>${queue.name}…</a><${Badge}>${queue.levels} delay levels<//>`;
+  }
+  const trait = queue.exclusive
+    ? "exclusive"
+    : queue.type === "quorum"
+      ? "quorum"
+      : !queue.durable && "transient";
   return html`<${QueueLink} ...${queue} />${trait && html`<span class="badge minor">${trait}</span>`}`;
 }
 
 function consumers(queue) {
-  const isUnserved = queue.messages_ready > 0 && queue.consumers === 0;
+  const isUnserved = queue.messages_ready > 0 && queue.consumers === 0 && !queue.levels;
   return isUnserved ? html`<${Badge}>none<//>` : dimmed(queue.consumers, count);
 }
 
 /** Its columns can be sorted if it is given an `order`. */
 export function QueueTable({ rows, order, empty }) {
-  const number = (title, field, cell, minor) => ({ title, sort: order && field, cell, minor, number: true });
+  const number = (title, field, cell, minor) => ({
+    title,
+    sort: order && field,
+    cell,
+    minor,
+    number: true,
+  });
   const columns = [
     { title: "Name", sort: order && "name", cell: (queue) => html`<${Name} queue=${queue} />` },
-    useVhosts().mixed && { title: "Virtual host", sort: order && "vhost", minor: true, cell: (queue) => queue.vhost },
+    useVhosts().mixed && {
+      title: "Virtual host",
+      sort: order && "vhost",
+      minor: true,
+      cell: (queue) => queue.vhost,
+    },
     number("Ready", "messages_ready", (queue) => dimmed(queue.messages_ready, count)),
-    number("Unacked", "messages_unacknowledged", (queue) => dimmed(queue.messages_unacknowledged, count), true),
+    number(
+      "Unacked",
+      "messages_unacknowledged",
+      (queue) => dimmed(queue.messages_unacknowledged, count),
+      true,
+    ),
     number("Consumers", "consumers", consumers),
-    number("In", IN, (queue) => dimmed(rateOf(queue, "publish"), rate), true),
-    number("Out", OUT, (queue) => dimmed(rateOf(queue, "deliver_get"), rate), true),
-    number("Oldest", "oldest_message_age_ms", ({ oldest_message_age_ms: ms }) => (ms == null ? NONE : duration(ms)), true),
+    number("In", IN, flow("publish"), true),
+    number("Out", OUT, flow("deliver_get"), true),
+    number(
+      "Oldest",
+      "oldest_message_age_ms",
+      ({ oldest_message_age_ms: ms }) => (ms == null ? NONE : duration(ms)),
+      true,
+    ),
   ];
   return html`<${Table} columns=${columns} rows=${rows} order=${order} empty=${empty} keyOf=${(q) => [q.vhost, q.name]} />`;
 }
@@ -64,7 +119,7 @@ export function Queues() {
     <${Card}>
       <${Loaded} live=${live}>
         ${({ items }) => html`
-          <${QueueTable} rows=${items} order=${live.order} empty=${empty} />
+          <${QueueTable} rows=${!q && live.order === "name" ? withLevelsFolded(items) : items} order=${live.order} empty=${empty} />
           <${Pager} total=${matching} />`}
       <//>
     <//>`;

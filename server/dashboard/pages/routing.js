@@ -22,16 +22,25 @@ const EXCHANGES_EVERY_MS = 10_000;
 
 function Tracer({ vhost, query, trace, error }) {
   const { exchange = "", key = "", headers = "" } = query;
-  const listed = useLive(["exchanges", vhost], { columns: "name,type" }, EXCHANGES_EVERY_MS).data ?? [];
-  const options = [["", "Choose…"], ...listed.map(({ name, type }) => [exchangePart(name), `${exchangeName(name)} · ${type}`])];
+  const listed =
+    useLive(["exchanges", vhost], { columns: "name,type" }, EXCHANGES_EVERY_MS).data ?? [];
+  const options = [
+    ["", "Choose…"],
+    ...listed.map(({ name, type }) => [exchangePart(name), `${exchangeName(name)} · ${type}`]),
+  ];
   const name = exchange === exchangePart("") ? "" : exchange;
   const refusals = useRefusals(vhost, name);
   const keep = ({ target }) => amend({ [target.name]: target.value });
   const publish = html`<${Publish} vhost=${vhost} exchange=${name} routingKey=${key} headers=${headers} queues=${trace?.queues} />`;
-  const tools = exchange && html`
-    <${Opens} dialog=${publish} refusal=${refusals("write")}>Publish a test message<//>
-    ${!exchange.startsWith("amq.") && html`<${Opens} kind="risky" refusal=${refusals("configure")}
-      dialog=${html`<${DeleteExchange} vhost=${vhost} name=${name} />`}>Delete exchange<//>`}`;
+  const tools =
+    exchange &&
+    html`
+    <${Opens} dialog=${publish} refusal=${refusals("write")}>Publish a test<//>
+    ${
+      !exchange.startsWith("amq.") &&
+      html`<${Opens} kind="risky" refusal=${refusals("configure")}
+      dialog=${html`<${DeleteExchange} vhost=${vhost} name=${name} />`}>Delete exchange<//>`
+    }`;
   return html`<${Card} title="Where would a message go?" tools=${tools}>
     <div class="padded">
       <div class="tracer">
@@ -48,10 +57,17 @@ function Tracer({ vhost, query, trace, error }) {
 }
 
 function Omitted({ omitted }) {
-  const parts = [["queues", "queue"], ["exchanges", "exchange"], ["edges", "arrow"]]
+  const parts = [
+    ["queues", "queue"],
+    ["exchanges", "exchange"],
+    ["edges", "arrow"],
+  ]
     .filter(([field]) => omitted[field] > 0)
     .map(([field, noun]) => plural(omitted[field], noun));
-  return parts.length > 0 && html`<p class="omitted">Not drawn: ${parts.join(", ")}. Search for a name to see it with its neighbours.</p>`;
+  return (
+    parts.length > 0 &&
+    html`<p class="omitted">Not drawn: ${parts.join(", ")}. Search for a name to see it with its neighbours.</p>`
+  );
 }
 
 export function RoutingMap() {
@@ -61,7 +77,8 @@ export function RoutingMap() {
   const { trace, error } = useTrace(vhost, query, JSON.stringify(live.data?.edges));
   function draw(topology) {
     const graph = buildGraph(topology, trace);
-    if (!graph.nodes.length) return html`<${Empty} title="Nothing has that in its name">Try a shorter part of it.<//>`;
+    if (!graph.nodes.length)
+      return html`<${Empty} title="Nothing has that in its name">Try a shorter part of it.<//>`;
     if (graph.nodes.length === 1 && !query.q && !trace) {
       return html`<${Empty} title="Nothing to route to yet">Once a client declares a queue or an exchange, it is drawn here.<//>`;
     }
@@ -69,7 +86,7 @@ export function RoutingMap() {
   }
   return html`
     <${Heading} title="Routing map">
-      <${Search} label="Find a queue or exchange" />
+      <${Search} label="Find by name" />
       <${Opens} dialog=${html`<${NewExchange} vhost=${vhost} />`}>New exchange<//>
     <//>
     <${Tracer} vhost=${vhost} query=${query} trace=${trace} error=${error} />

@@ -8,17 +8,28 @@ import { useStore } from "../lib/store.js";
 import { theme } from "../lib/theme.js";
 
 const SHORTEST_SPAN_S = 60;
-const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) => [1, 2, 5].map((n) => n * 10 ** power));
+const WHOLE_STEPS = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) =>
+  [1, 2, 5].map((n) => n * 10 ** power),
+);
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
 
 function clockTicks(_plot, ticks, _axis, _space, stepS) {
-  const parts = { hour: "2-digit", minute: "2-digit", hourCycle: "h23", second: stepS < 60 ? "2-digit" : undefined };
+  const parts = {
+    hour: "2-digit",
+    minute: "2-digit",
+    hourCycle: "h23",
+    second: stepS < 60 ? "2-digit" : undefined,
+  };
   return ticks.map((time) => new Date(time * 1000).toLocaleTimeString([], parts));
 }
 
 function options(lines, onPoint) {
-  const axis = { stroke: colour("faint"), font: "11px system-ui, sans-serif", ticks: { show: false } };
+  const axis = {
+    stroke: colour("faint"),
+    font: "11px system-ui, sans-serif",
+    ticks: { show: false },
+  };
   return {
     width: 0,
     height: 0,
@@ -32,7 +43,13 @@ function options(lines, onPoint) {
     },
     axes: [
       { ...axis, size: 26, space: 80, grid: { show: false }, values: clockTicks },
-      { ...axis, size: 46, incrs: WHOLE_STEPS, grid: { stroke: colour("line"), width: 1 }, values: (_plot, ticks) => ticks.map(short) },
+      {
+        ...axis,
+        size: 46,
+        incrs: WHOLE_STEPS,
+        grid: { stroke: colour("line"), width: 1 },
+        values: (_plot, ticks) => ticks.map(short),
+      },
     ],
     series: [
       {},
@@ -53,7 +70,13 @@ export function Chart({ label, lines, data, format }) {
   const [pointed, setPointed] = useState(null);
   useLayoutEffect(() => {
     plot.current = new uPlot(options(lines, setPointed), data, holder.current);
-    const observer = new ResizeObserver(([{ contentRect: { width, height } }]) => plot.current.setSize({ width, height }));
+    const observer = new ResizeObserver(
+      ([
+        {
+          contentRect: { width, height },
+        },
+      ]) => plot.current.setSize({ width, height }),
+    );
     observer.observe(holder.current);
     return () => {
       observer.disconnect();
@@ -67,10 +90,12 @@ export function Chart({ label, lines, data, format }) {
   const at = isPointing ? pointed : times.length - 1;
   return html`
     <div class="legend">
-      ${lines.map((line, index) => html`<span>
+      ${lines.map(
+        (line, index) => html`<span>
         <i style=${{ background: `var(--${line.colour})` }} />${line.label}
         <b>${values[index][at] == null ? NONE : format(values[index][at])}</b>
-      </span>`)}
+      </span>`,
+      )}
       ${isPointing && html`<span>at ${moment(times[at] * 1000)}</span>`}
     </div>
     <div class="chart" ref=${holder} role="img" aria-label=${label} data-points=${times.length} />`;

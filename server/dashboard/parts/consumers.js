@@ -21,8 +21,10 @@ function Client({ channel }) {
 
 function State({ consumer }) {
   const { prefetch_count: limit, messages_unacknowledged: held } = consumer;
-  if (consumer.activity_status === "waiting") return html`<${Badge} title="Another is the single active consumer">standby<//>`;
-  if (limit && held >= limit) return html`<${Badge} tone="warning" title="It gets no more until it acks">full<//>`;
+  if (consumer.activity_status === "waiting")
+    return html`<${Badge} title="Another is the single active consumer">standby<//>`;
+  if (limit && held >= limit)
+    return html`<${Badge} tone="warning" title="It gets no more until it acks">full<//>`;
   return html`<${Badge} tone="good">${consumer.ack_required ? "active" : "no-ack"}<//>`;
 }
 

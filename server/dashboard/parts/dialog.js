@@ -6,6 +6,7 @@ import { refreshAll } from "../lib/live.js";
 import { Store, useStore } from "../lib/store.js";
 
 const TOAST_MS = 6000;
+const SETTLE_MS = 20; // For views of something just deleted to go, before the rest are refreshed.
 
 // Kept apart from the page, so that a dialog outlasts the row of a live table that opened it.
 const opened = new Store(null);
@@ -43,7 +44,8 @@ export function useSubmit(run) {
       setState({ error });
     }
   }
-  const problem = state.error && html`<p class="problem name" role="alert">${state.error.message}</p>`;
+  const problem =
+    state.error && html`<p class="problem name" role="alert">${state.error.message}</p>`;
   return { submit, busy: state.busy, problem };
 }
 
@@ -52,8 +54,18 @@ export function Dialog({ title, verb, danger, ready = true, run, children }) {
   const element = useRef();
   useLayoutEffect(() => element.current.showModal(), []);
   const { submit, busy, problem } = useSubmit(async (values) => {
-    announce(await run(values).finally(refreshAll));
-    element.current?.close();
+    try {
+      announce(await run(values));
+      if (element.current) {
+        element.current.close();
+        closeDialog();
+      }
+    } catch (error) {
+      if (element.current) throw error;
+      announce(error.message); // It was hidden while it ran.
+    } finally {
+      setTimeout(refreshAll, SETTLE_MS);
+    }
   });
   return html`<dialog ref=${element} aria-labelledby="dialog-title" onClose=${closeDialog}>
     <form onSubmit=${submit}>

@@ -20,8 +20,12 @@ function Gist({ message }) {
   const { celery, payload, payload_encoding: encoding } = message;
   const isText = payload !== null && encoding === "string";
   const text = celery
-    ? taskArguments(celery).filter((part) => part && part !== "{}").join(" ")
-    : isText ? payload : `${bytes(message.payload_bytes)}, ${payload === null ? "not kept" : "binary"}`;
+    ? taskArguments(celery)
+        .filter((part) => part && part !== "{}")
+        .join(" ")
+    : isText
+      ? payload
+      : `${bytes(message.payload_bytes)}, ${payload === null ? "not kept" : "binary"}`;
   const title = celery ? celery.task : message.routing_key;
   return html`<span class="gist"><b>${String(title)}</b> <code>${text.slice(0, GIST_LENGTH)}</code></span>`;
 }
@@ -42,9 +46,14 @@ function Task({ task }) {
 }
 
 function Body({ message }) {
-  if (message.payload === null) return html`<h3>The body (${bytes(message.payload_bytes)}) wasn’t kept</h3>`;
+  if (message.payload === null)
+    return html`<h3>The body (${bytes(message.payload_bytes)}) wasn’t kept</h3>`;
   const isText = message.payload_encoding === "string";
-  const notes = [bytes(message.payload_bytes), !isText && "binary, shown as base64", message.truncated && "only its start is shown"];
+  const notes = [
+    bytes(message.payload_bytes),
+    !isText && "binary, shown as base64",
+    message.truncated && "only its start is shown",
+  ];
   return html`
     <h3>Body: ${notes.filter(Boolean).join(", ")}</h3>
     <pre tabindex="0">${isText ? indented(message.payload) : message.payload}</pre>`;
@@ -52,17 +61,22 @@ function Body({ message }) {
 
 function Details({ message, facts, children }) {
   const { headers = {}, ...properties } = message.properties;
-  const asFacts = (table) => Object.entries(table).filter(([, value]) => value !== null)
-    .map(([name, value]) => [name, html`<code>${writeValue(value)}</code>`]);
-  const route = [["Exchange", exchangeName(message.exchange)], ["Routing key", message.routing_key]];
+  const asFacts = (table) =>
+    Object.entries(table)
+      .filter(([, value]) => value !== null)
+      .map(([name, value]) => [name, html`<code>${writeValue(value)}</code>`]);
+  const route = [
+    ["Exchange", exchangeName(message.exchange)],
+    ["Routing key", message.routing_key],
+  ];
   return html`<div class="padded">
     ${children && html`<div class="actions">${children}</div>`}
-    <div class="pair">
-      ${message.celery && html`<div><h3>Celery</h3><${Task} task=${message.celery} /></div>`}
+    ${message.celery && html`<${Task} task=${message.celery} />`}
+    <${Body} message=${message} />
+    <div class="columns">
       <div><h3>Delivery</h3><${Facts} facts=${[...route, ...facts, ...asFacts(properties)]} /></div>
       ${Object.keys(headers).length > 0 && html`<div><h3>Headers</h3><${Facts} facts=${asFacts(headers)} /></div>`}
     </div>
-    <${Body} message=${message} />
   </div>`;
 }
 

@@ -24,7 +24,12 @@ function Failure({ error, missing }) {
 
 /** Calls its child with the data of a `useLive` once there is some. `missing` stands in for a 404. */
 export function Loaded({ live, missing, children }) {
-  if (live.data !== undefined) return children(live.data);
+  if (live.data !== undefined) {
+    const lapse =
+      live.error?.status > 0 &&
+      html`<p class="problem name" role="alert">This is no longer being updated: ${live.error.message}</p>`;
+    return html`${lapse}${children(live.data)}`;
+  }
   if (live.error) return html`<${Failure} error=${live.error} missing=${missing} />`;
   return html`<div class="state loading" role="status">Loading…</div>`;
 }

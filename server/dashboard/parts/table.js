@@ -9,7 +9,8 @@ import { amend, amended, useRoute } from "../lib/router.js";
 export const PAGE_SIZE = 100;
 const TYPING_PAUSE_MS = 150;
 
-const cellClass = ({ number, minor, actions }) => classes("", { number, minor, "row-actions": actions });
+const cellClass = ({ number, minor, actions }) =>
+  classes("", { number, minor, "row-actions": actions });
 
 function Header({ column, order }) {
   const { title, sort, number, actions } = column;
@@ -33,9 +34,11 @@ export function Table({ columns, rows, keyOf, order, empty }) {
   return html`<div class="scroller"><table>
     <thead><tr>${shown.map((column) => html`<${Header} column=${column} order=${order} />`)}</tr></thead>
     <tbody>
-      ${rows.map((row, index) => html`<tr key=${keyOf ? JSON.stringify(keyOf(row)) : index}>
+      ${rows.map(
+        (row, index) => html`<tr key=${keyOf ? JSON.stringify(keyOf(row)) : index}>
         ${shown.map((column) => html`<td class=${cellClass(column)}>${column.cell(row)}</td>`)}
-      </tr>`)}
+      </tr>`,
+      )}
     </tbody>
   </table></div>`;
 }
@@ -50,7 +53,10 @@ export function Search({ label }) {
   useLayoutEffect(() => () => clearTimeout(timer.current), []);
   const typed = () => {
     clearTimeout(timer.current);
-    timer.current = setTimeout(() => amend({ q: input.current.value, page: null }), TYPING_PAUSE_MS);
+    timer.current = setTimeout(
+      () => amend({ q: input.current.value, page: null }),
+      TYPING_PAUSE_MS,
+    );
   };
   return html`<input type="search" ref=${input} aria-label=${label} placeholder=${label} onInput=${typed} />`;
 }
@@ -60,7 +66,10 @@ export const pageNumber = (query) => Math.max(parseInt(query.page) || 1, 1);
 /** Without a `total`, a page that has `shown` its full size may have another after it. */
 export function Pager({ total, shown, size = PAGE_SIZE }) {
   const page = pageNumber(useRoute().query);
-  const [first, last] = [(page - 1) * size + 1, total === undefined ? (page - 1) * size + shown : Math.min(page * size, total)];
+  const [first, last] = [
+    (page - 1) * size + 1,
+    total === undefined ? (page - 1) * size + shown : Math.min(page * size, total),
+  ];
   const hasNext = total === undefined ? shown === size : last < total;
   if (page === 1 && !hasNext) return null;
   const step = (text, to, isPossible) =>

@@ -26,6 +26,7 @@ SYNC_WAIT_S = 2
 
 # A port follows: a browser gives a cookie to every port of a host, and so to every broker on it.
 _COOKIE = "leveret-"
+_MISMATCH = f"{CSRF_HEADER} isn't this login's. If you logged in anew in another tab, try again."
 _REFUSED = (
     "That user name and password weren't accepted. "
     "The broker's log says why: by default, guest can only log in from the broker's own machine."
@@ -48,7 +49,7 @@ def _current(request: web.Request) -> _Login | None:
         proof = to_bytes(request.headers.get(CSRF_HEADER, ""))
         proven = hmac.compare_digest(proof, cookies.csrf_token(token).encode())
         if not proven and request.method not in ("GET", "HEAD"):
-            raise Refusal(403, "csrf_token_mismatch", f"{CSRF_HEADER} isn't this login's")
+            raise Refusal(403, "csrf_token_mismatch", _MISMATCH)
         return _Login(cookie, token, user)
     return None
 

@@ -15,9 +15,12 @@ function ConfirmImport({ file, vhost, skipped }) {
   }
   return html`<${Dialog} title="Import ${file.name}?" verb="Import definitions" run=${run}>
     <p>The file is valid. It replaces users, permissions and policies of the same names, and deletes no queues.</p>
-    ${skipped.length > 0 && html`
+    ${
+      skipped.length > 0 &&
+      html`
       <p>It will skip ${plural(skipped.length, "item")}:</p>
-      <ul>${skipped.map((text) => html`<li class="name">${text}</li>`)}</ul>`}
+      <ul>${skipped.map((text) => html`<li class="name">${text}</li>`)}</ul>`
+    }
   <//>`;
 }
 

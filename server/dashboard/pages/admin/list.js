@@ -20,12 +20,16 @@ export function AdminList({ title, live, columns, nameOf, add, edit, remove, emp
   const { query } = useRoute();
   const text = (query.q ?? "").toLowerCase();
   const button = (verb, row, dialog, kind) =>
-    dialog && html`<${Opens} kind=${kind} label="${verb} ${nameOf(row)}" dialog=${dialog}>${verb}<//>`;
-  const buttons = (row) => html`${button("Edit", row, edit(row))}${button("Delete", row, remove(row), "risky")}`;
+    dialog &&
+    html`<${Opens} kind=${kind} label="${verb} ${nameOf(row)}" dialog=${dialog}>${verb}<//>`;
+  const buttons = (row) =>
+    html`${button("Edit", row, edit(row))}${button("Delete", row, remove(row), "risky")}`;
   const end = pageNumber(query) * PAGE_SIZE;
   function table(all) {
     const rows = all.filter((row) => nameOf(row).toLowerCase().includes(text));
-    const nothing = all.length ? html`<${Empty} title="Nothing matches">Try a shorter part of the name.<//>` : empty;
+    const nothing = all.length
+      ? html`<${Empty} title="Nothing matches">Try a shorter part of the name.<//>`
+      : empty;
     return html`
       <${Table} columns=${[...columns, { title: "Actions", actions: true, cell: buttons }]}
         rows=${rows.slice(end - PAGE_SIZE, end)} keyOf=${nameOf} empty=${nothing} />
@@ -37,12 +41,8 @@ export function AdminList({ title, live, columns, nameOf, add, edit, remove, emp
 }
 
 /** A PUT replaces what it finds, which nobody expects of a form for something new. */
-export async function refuseExisting(parts) {
-  try {
-    await send("GET", parts);
-  } catch (error) {
-    if (error.status === 404) return;
-    throw error;
-  }
-  throw new Error("That exists already. Edit it instead.");
+export async function refuseExisting(listParts, name) {
+  const rows = await send("GET", listParts, undefined, { columns: "name" });
+  if (rows.some((row) => row.name === name))
+    throw new Error("That exists already. Edit it instead.");
 }

@@ -14,7 +14,11 @@ import { AdminList, code, useAdminList } from "./list.js";
 const PLAIN = {
   path: "permissions",
   title: "Permissions",
-  patterns: { configure: "Names it may declare and delete", write: "Names it may publish and bind to", read: "Names it may consume from and purge" },
+  patterns: {
+    configure: "Names it may declare and delete",
+    write: "Names it may publish and bind to",
+    read: "Names it may consume from and purge",
+  },
   loss: "The user’s connections there are closed. What they hold is requeued, and their exclusive queues are deleted.",
   empty: "No client can connect until its user has permissions in a virtual host.",
 };
@@ -27,11 +31,13 @@ const TOPIC = {
 };
 
 const capitalised = (word) => word[0].toUpperCase() + word.slice(1);
-const nameOf = ({ user, vhost, exchange }) => `${user} in ${vhost}${exchange === undefined ? "" : ` on ${exchange}`}`;
+const nameOf = ({ user, vhost, exchange }) =>
+  `${user} in ${vhost}${exchange === undefined ? "" : ` on ${exchange}`}`;
 
 function Grant({ kind, row }) {
   const { names, one } = useVhosts();
-  const users = useSnapshot(row ? null : ["users"], { columns: "name" }).data?.map(({ name }) => name) ?? [];
+  const users =
+    useSnapshot(row ? null : ["users"], { columns: "name" }).data?.map(({ name }) => name) ?? [];
   async function run({ user, vhost, ...rest }) {
     await send("PUT", [kind.path, vhost, user], rest);
     return `Saved the permissions of ${user}.`;
@@ -62,10 +68,20 @@ export function Permissions() {
   const columns = [
     { title: "User", cell: ({ user }) => html`<span class="name">${user}</span>` },
     { title: "Virtual host", cell: ({ vhost }) => html`<span class="name">${vhost}</span>` },
-    kind === TOPIC && { title: "Exchange", cell: ({ exchange }) => html`<span class="name">${exchange}</span>` },
-    ...Object.keys(kind.patterns).map((name) => ({ title: capitalised(name), minor: true, cell: (row) => (row[name] ? code(row[name]) : "nothing") })),
+    kind === TOPIC && {
+      title: "Exchange",
+      cell: ({ exchange }) => html`<span class="name">${exchange}</span>`,
+    },
+    ...Object.keys(kind.patterns).map((name) => ({
+      title: capitalised(name),
+      minor: true,
+      cell: (row) => (row[name] ? code(row[name]) : "nothing"),
+    })),
   ];
-  const tabs = [["Names", link(["admin", "permissions"]), kind === PLAIN], ["Topics", link(["admin", "permissions"], { show: "topic" }), kind === TOPIC]];
+  const tabs = [
+    ["Names", link(["admin", "permissions"]), kind === PLAIN],
+    ["Topics", link(["admin", "permissions"], { show: "topic" }), kind === TOPIC],
+  ];
   const add = html`
     <${Tabs} small label="Kind of permission" tabs=${tabs} />
     <${Opens} kind="primary" dialog=${html`<${Grant} kind=${kind} />`}>Grant<//>`;

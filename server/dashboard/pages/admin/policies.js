@@ -16,16 +16,35 @@ import { Empty } from "../../parts/states.js";
 import { AdminList, code, refuseExisting, useAdminList } from "./list.js";
 
 const QUEUE_TARGETS = ["queues", "classic_queues", "quorum_queues"];
-const PLAIN = { path: "policies", title: "Policies", tag: "policymaker", targets: [...QUEUE_TARGETS, "exchanges", "all", "streams"] };
-const OPERATOR = { path: "operator-policies", title: "Operator policies", tag: "administrator", targets: [...QUEUE_TARGETS, "all", "streams"] };
+const PLAIN = {
+  path: "policies",
+  title: "Policies",
+  tag: "policymaker",
+  targets: [...QUEUE_TARGETS, "exchanges", "all", "streams"],
+};
+const OPERATOR = {
+  path: "operator-policies",
+  title: "Operator policies",
+  tag: "administrator",
+  targets: [...QUEUE_TARGETS, "all", "streams"],
+};
 const COUNTED_QUEUES = 500;
 
 /** How much a pattern takes in, since a TTL or a length limit acts on what is already there. */
 function Reach({ vhost, pattern }) {
-  const query = { page: 1, page_size: COUNTED_QUEUES, name: `(?-i:${pattern})`, use_regex: true, columns: "messages" };
+  const query = {
+    page: 1,
+    page_size: COUNTED_QUEUES,
+    name: `(?-i:${pattern})`,
+    use_regex: true,
+    columns: "messages",
+  };
   const { data } = useSnapshot(pattern ? ["queues", vhost] : null, query);
   if (!data) return null;
-  const messages = plural(data.items.reduce((total, row) => total + row.messages, 0), "message");
+  const messages = plural(
+    data.items.reduce((total, row) => total + row.messages, 0),
+    "message",
+  );
   return html`<p>
     The pattern matches <b>${plural(data.filtered_count, "queue")}</b>, holding ${data.page_count > 1 && "at least "}<b>${messages}</b>.
     A TTL or a length limit can drop them.
@@ -37,8 +56,13 @@ function EditPolicy({ kind, policy }) {
   const [form, setForm] = useState({ vhost: policy?.vhost ?? one, pattern: policy?.pattern });
   const follow = ({ target }) => setForm({ ...form, [target.name]: target.value });
   async function run({ vhost, name, pattern, target, priority, definition }) {
-    const body = { pattern, "apply-to": target, priority: Number(priority), definition: readPairs(definition) };
-    if (!policy) await refuseExisting([kind.path, vhost, name]);
+    const body = {
+      pattern,
+      "apply-to": target,
+      priority: Number(priority),
+      definition: readPairs(definition),
+    };
+    if (!policy) await refuseExisting([kind.path, vhost], name);
     await send("PUT", [kind.path, vhost, name], body);
     return `Saved ${name}.`;
   }
@@ -77,7 +101,10 @@ export function Policies() {
     { title: "Definition", minor: true, cell: (row) => code(writePairs(row.definition)) },
     { title: "Priority", minor: true, number: true, cell: (row) => row.priority },
   ];
-  const tabs = [["Ordinary", link(["admin", "policies"]), kind === PLAIN], ["Operator", link(["admin", "policies"], { show: "operator" }), kind === OPERATOR]];
+  const tabs = [
+    ["Ordinary", link(["admin", "policies"]), kind === PLAIN],
+    ["Operator", link(["admin", "policies"], { show: "operator" }), kind === OPERATOR],
+  ];
   const add = html`
     <${Tabs} small label="Kind of policy" tabs=${tabs} />
     ${mayEdit && html`<${Opens} kind="primary" dialog=${html`<${EditPolicy} kind=${kind} />`}>New policy<//>`}`;

@@ -5,7 +5,7 @@ import { plural } from "../../lib/format.js";
 import { html } from "../../lib/html.js";
 import { useLive } from "../../lib/live.js";
 import { link } from "../../lib/router.js";
-import { resumeSession, session } from "../../lib/session.js";
+import { session } from "../../lib/session.js";
 import { Dialog, Opens } from "../../parts/dialog.js";
 import { Check, Field } from "../../parts/fields.js";
 import { Badge } from "../../parts/layout.js";
@@ -18,17 +18,23 @@ const TAGS = {
   administrator: "does everything",
 };
 
-const isSelf = (user) => user?.name === session.value.user?.name;
+const isSelf = (user) => user.name === session.value.user?.name;
 
 function EditUser({ user }) {
   async function run(values) {
-    if (!user) await refuseExisting(["users", values.name]);
+    if (!user) await refuseExisting(["users"], values.name);
     const others = user?.tags.filter((tag) => !Object.hasOwn(TAGS, tag)) ?? [];
     const tags = [...Object.keys(TAGS).filter((tag) => tag in values), ...others];
     // A PUT with no password would clear it, so the hash goes back as it is now.
-    const { password_hash, hashing_algorithm } = values.password ? {} : await send("GET", ["users", values.name]);
-    await send("PUT", ["users", values.name], { tags, password: values.password || undefined, password_hash, hashing_algorithm });
-    if (isSelf(user)) resumeSession();
+    const { password_hash, hashing_algorithm } = values.password
+      ? {}
+      : await send("GET", ["users", values.name]);
+    await send("PUT", ["users", values.name], {
+      tags,
+      password: values.password || undefined,
+      password_hash,
+      hashing_algorithm,
+    });
     return `Saved ${values.name}.`;
   }
   return html`<${Dialog} title=${user ? `Edit ${user.name}` : "New user"} verb="Save user" run=${run}>
@@ -44,27 +50,42 @@ function EditUser({ user }) {
 }
 
 function DeleteUser({ user }) {
-  const connections = useLive(["connections", "username", user.name], { columns: "messages_unacknowledged,messages_exclusive" }).data;
+  const connections = useLive(["connections", "username", user.name], {
+    columns: "messages_unacknowledged,messages_exclusive",
+  }).data;
   const sum = (field) => connections.reduce((total, row) => total + row[field], 0);
   async function run() {
     await send("DELETE", ["users", user.name]);
     return `Deleted ${user.name}.`;
   }
   return html`<${Dialog} title="Delete ${user.name}?" verb="Delete user" danger ready=${Boolean(connections)} run=${run}>
-    ${connections && html`<p>
+    ${
+      connections &&
+      html`<p>
       This deletes the user’s permissions and closes <b>${plural(connections.length, "connection")}</b>, which
       requeues ${plural(sum("messages_unacknowledged"), "unacked message")} and
       deletes ${plural(sum("messages_exclusive"), "message")} in exclusive queues.
-    </p>`}
+    </p>`
+    }
     ${isSelf(user) && html`<p class="problem">This is you: you will be logged out.</p>`}
   <//>`;
 }
 
 export function Users() {
   const live = useAdminList(["users"], { columns: "name,tags" });
-  const granted = Map.groupBy(useAdminList(["permissions"], { columns: "user,vhost" }).data ?? [], ({ user }) => user);
-  const vhosts = ({ name }) => html`<a class="name" href=${link(["admin", "permissions"], { q: name, vhost: null })}>
-    ${granted.get(name)?.map(({ vhost }) => vhost).join(", ") ?? "None yet: grant permissions"}
+  const granted = Map.groupBy(
+    useAdminList(["permissions"], { columns: "user,vhost" }).data ?? [],
+    ({ user }) => user,
+  );
+  const vhosts = ({
+    name,
+  }) => html`<a class="name" href=${link(["admin", "permissions"], { q: name, vhost: null })}>
+    ${
+      granted
+        .get(name)
+        ?.map(({ vhost }) => vhost)
+        .join(", ") ?? "None yet: grant permissions"
+    }
   </a>`;
   const columns = [
     { title: "Name", cell: ({ name }) => html`<span class="name">${name}</span>` },

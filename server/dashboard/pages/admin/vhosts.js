@@ -15,11 +15,19 @@ const LIMITS = { "max-connections": "Most connections", "max-queues": "Most queu
 
 function EditVhost({ vhost, limits = {} }) {
   async function run({ name, description, type, ...wanted }) {
-    if (!vhost) await refuseExisting(["vhosts", name]);
-    await send("PUT", ["vhosts", name], { description, tags: vhost?.tags, default_queue_type: type });
-    for (const limit of Object.keys(LIMITS).filter((each) => wanted[each] !== String(limits[each] ?? ""))) {
+    if (!vhost) await refuseExisting(["vhosts"], name);
+    await send("PUT", ["vhosts", name], {
+      description,
+      tags: vhost?.tags,
+      default_queue_type: type,
+    });
+    for (const limit of Object.keys(LIMITS).filter(
+      (each) => wanted[each] !== String(limits[each] ?? ""),
+    )) {
       const parts = ["vhost-limits", name, limit];
-      await (wanted[limit] ? send("PUT", parts, { value: Number(wanted[limit]) }) : send("DELETE", parts));
+      await (wanted[limit]
+        ? send("PUT", parts, { value: Number(wanted[limit]) })
+        : send("DELETE", parts));
     }
     return `Saved ${name}.`;
   }
@@ -28,8 +36,10 @@ function EditVhost({ vhost, limits = {} }) {
     <${Field} label="Name" name="name" value=${vhost?.name} readonly=${Boolean(vhost)} required />
     <${Field} label="Description" name="description" value=${vhost?.description} />
     <${Choice} label="Default queue type" name="type" value=${vhost?.default_queue_type} options=${types} />
-    ${Object.entries(LIMITS).map(([limit, label]) =>
-      html`<${Field} label=${label} name=${limit} value=${limits[limit]} type="number" min="-1" placeholder="No limit" />`)}
+    ${Object.entries(LIMITS).map(
+      ([limit, label]) =>
+        html`<${Field} label=${label} name=${limit} value=${limits[limit]} type="number" min="-1" placeholder="No limit" />`,
+    )}
   <//>`;
 }
 
@@ -44,16 +54,22 @@ function DeleteVhost({ name }) {
     return `Deleted ${name}.`;
   }
   return html`<${Dialog} title="Delete ${name}?" verb="Delete virtual host" danger ready=${Boolean(vhost && queues)} run=${run}>
-    ${vhost && queues && html`<p>
+    ${
+      vhost &&
+      queues &&
+      html`<p>
       This deletes <b>${plural(queues.total_count, "queue")}</b> and <b>${plural(vhost.messages + (delayed ?? 0), "message")}</b> for
       good, with every exchange, policy and permission there, and closes its connections.
-    </p>`}
+    </p>`
+    }
     <${Field} label="Type its name to confirm" name="name" required />
   <//>`;
 }
 
 export function Vhosts() {
-  const live = useAdminList(["vhosts"], { columns: "name,description,tags,default_queue_type,messages" });
+  const live = useAdminList(["vhosts"], {
+    columns: "name,description,tags,default_queue_type,messages",
+  });
   const limitRows = useAdminList(["vhost-limits"]).data;
   const limits = new Map(limitRows?.map(({ vhost, value }) => [vhost, value]));
   const named = ({ name, description }) =>
@@ -61,7 +77,11 @@ export function Vhosts() {
   const columns = [
     { title: "Name", cell: named },
     { title: "Default queue type", minor: true, cell: (row) => row.default_queue_type },
-    { title: "Limits", minor: true, cell: ({ name }) => code(writePairs(limits.get(name)) || NONE) },
+    {
+      title: "Limits",
+      minor: true,
+      cell: ({ name }) => code(writePairs(limits.get(name)) || NONE),
+    },
     { title: "Messages", number: true, cell: (row) => count(row.messages) },
   ];
   return html`<${AdminList} title="Virtual hosts" live=${live} columns=${columns} nameOf=${({ name }) => name}
