@@ -1,5 +1,6 @@
 """Decides when publishers must wait: the disk is nearly full, or memory is."""
 
+import gc
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,6 +15,7 @@ LOW_ON_MEMORY: Final = "low on memory"
 
 CHECK_EVERY_MS: Final = 100
 _CHECK_EVERY_BYTES: Final = 8 * 1024 * 1024
+_RELEASE_EVERY_MS: Final = 5000
 _SPILL_AT: Final = 0.8  # Of the watermark.
 
 logger: Final = logging.getLogger("leveret.server")
@@ -42,6 +44,7 @@ class Alarms:
         self._budget = memory
         self._spill = spill
         self._next_check_ms = 0
+        self._next_release_ms = 0
         self._admitted = 0
 
     def check(self) -> None:
@@ -51,6 +54,10 @@ class Alarms:
         with suppress(OSError):  # Out of descriptors, most likely: the last readings stand.
             self.disk = self.measure_disk_free() < self.disk_free_limit
             used = self.measure_memory()
+            if used > self.memory_limit and self._scheduler.now_ms >= self._next_release_ms:
+                self._next_release_ms = self._scheduler.now_ms + _RELEASE_EVERY_MS
+                _release_memory()
+                used = self.measure_memory()
             self._budget.short = used > self.memory_limit * _SPILL_AT
             self.memory = used > self.memory_limit
         if self.disk != before[0]:
@@ -68,6 +75,15 @@ class Alarms:
             return LOW_ON_DISK
         self._admitted += size
         return None
+
+
+def _release_memory() -> None:
+    """What is merely free still counts as resident, and would keep the alarm up for ever."""
+    import ctypes
+
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # Only glibc has it.
+        trim(0)
 
 
 def _report(raised: bool, condition: str) -> None:

@@ -61,6 +61,7 @@ class Committer(Flushable):
         self._refusing = False
         log.on_change = self._changed
         self._scheduler.defer(self._chore_timer)
+        self.retry_soon()  # In case the log was opened on a full disk.
 
     def watch(self, waiter: Waiter) -> None:
         if not waiter.watched:

@@ -57,6 +57,7 @@ class Model:
         self.written = 0  # The same for a kill.
         self.sent = {}
         self.delivered = set()  # Keys, each with the queue that delivered it.
+        self.doubted = set()  # Likewise, where the arrival that was delivered may be undone.
         self.ranks = itertools.count()
 
     @property
@@ -112,6 +113,7 @@ class Model:
             # If a move is undone and a client causes it again, that is a new arrival.
             for target in (DEAD, "moved", "released"):
                 if (faulty or not copy.later) and not each.queue == copy.queue == target:
+                    self.doubted |= {(key, target)} & self.delivered
                     self.delivered.discard((key, target))
         self._check_order(copies, found)
         self.states = [State(definitions, copies)]

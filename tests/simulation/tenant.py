@@ -120,7 +120,8 @@ class Tenant:
             return key
         # A message that moves again after a crash takes the mark to all ahead of it.
         since = 0 if queue in (DEAD, "released") else sent.crashes
-        assert not delivery.redelivered or since < self.world.crashes, f"{key} is marked"
+        if since == self.world.crashes and (key, queue) not in model.doubted:
+            assert not delivery.redelivered, f"{key} is marked as redelivered"
         for other_key, other in copies.items():
             waits = other.queue == queue and (other_key, queue) not in model.delivered
             if waits and other.places(now_ms, faulty) == copy.places(now_ms, faulty) == {queue}:

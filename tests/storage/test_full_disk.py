@@ -91,6 +91,21 @@ def test_broker_starts_on_a_full_disk_and_is_drained(kill):
     assert harness.channel().drain("q") == []
 
 
+def test_dead_letters_move_again_when_room_comes_after_a_start_on_a_full_disk():
+    harness, publisher = started()
+    publisher.declare(
+        "brief", durable=True, message_ttl=10, dead_letter_exchange="", dead_letter_routing_key="q"
+    )
+    publisher.put("brief", BODY, delivery_mode=2)
+    harness.stop()
+    harness.disk.files()["spill/0000000001.log"].clear()
+    harness.disk.fill()
+    harness.start()
+    harness.disk.capacity = None
+    harness.advance(2000)
+    assert harness.channel().drain("q") == [BODY]
+
+
 def test_message_that_the_disk_refused_is_delivered_and_confirmed_only_later():
     harness, publisher = started()
     harness.broker.alarms.measure_memory = lambda: harness.broker.alarms.memory_limit
