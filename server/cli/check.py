@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -20,6 +21,19 @@ _config_option = click.option("--config", metavar="PATH", help="A settings file 
 
 
 @contextmanager
+def _as_owner(path: Path) -> Iterator[None]:
+    """Files that root made would be closed to a broker that runs as someone else."""
+    status = path.stat()
+    with ExitStack() as undo:
+        if os.geteuid() == 0:
+            undo.callback(os.setegid, os.getegid())
+            os.setegid(status.st_gid)
+            undo.callback(os.seteuid, 0)
+            os.seteuid(status.st_uid)
+        yield
+
+
+@contextmanager
 def _inspected(flags: dict[str, str | None]) -> Iterator["Inspection"]:
     from ...storage.data_folder import lock_folder
     from ...storage.errors import StorageError
@@ -32,7 +46,11 @@ def _inspected(flags: dict[str, str | None]) -> Iterator["Inspection"]:
         path = load(given, os.environ)[0].data_dir
         if not path.is_dir():
             raise Failure(f"there is no data folder at {path}")
-        with closing(lock_folder(path)) as root, closing(Inspection(root)) as inspection:
+        with (
+            _as_owner(path),
+            closing(lock_folder(path)) as root,
+            closing(Inspection(root)) as inspection,
+        ):
             for line in inspection.report():
                 say(line)
             yield inspection
