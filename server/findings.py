@@ -87,9 +87,7 @@ def backlog(queue: Queue, sampler: Sampler, now_ms: int) -> Finding | None:
     waiting, place = plural(ready, "message"), (queue.vhost.name, queue.name)
     if consumers:
         wait = _span(oldest_age_ms(queue) or 0)
-        message = (
-            f"Queue '{queue.name}' is falling behind: {waiting}, the oldest {wait} old."
-        )
+        message = f"Queue '{queue.name}' is falling behind: {waiting}, the oldest {wait} old."
         advice = f"More arrive than its {plural(consumers, 'consumer')} can take. Add more."
         return Finding("falling_behind", "warning", message, advice, *place)
     message = f"Queue '{queue.name}' is growing and has no consumer: {waiting} waiting."
