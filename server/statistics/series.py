@@ -1,7 +1,7 @@
 """The past values of one object's counters."""
 
 from array import array
-from bisect import bisect_left
+from bisect import bisect_right
 from collections.abc import Sequence
 
 MIN_ROWS = 8  # The least that `trim` may be given.
@@ -33,7 +33,7 @@ class Series:
         cells, width = self._cells, self._width
         if time_ms >= cells[1 - width]:
             return self.latest
-        start = width * bisect_left(cells[1::width], time_ms, 1)
+        start = width * bisect_right(cells[1::width], time_ms, 1)
         before = cells[start - width + _TIMES : start]
         if start == len(cells) or time_ms <= cells[start]:
             return before
@@ -52,7 +52,8 @@ class Series:
         span_ms = (cells[recent] - max(cells[width], oldest_ms)) / (max_rows // 2 - 1)
         kept = cells[: 2 * width]
         for start in range(2 * width, recent, width):
-            if cells[start] - kept[-width] < span_ms:
+            is_first_sample = kept[-width] == kept[1 - width]  # What was there already, not growth.
+            if cells[start] - kept[-width] < span_ms and not is_first_sample:
                 kept[1 - width :] = cells[start + 1 : start + width]
             else:
                 kept += cells[start : start + width]

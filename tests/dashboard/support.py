@@ -1,5 +1,6 @@
 """Drives the dashboard as a person would, and the broker as a client or a script would."""
 
+import asyncio
 import base64
 import contextlib
 import http.client
@@ -73,6 +74,16 @@ class Dashboard:
             return None
         assert response.status < 300, text
         return json.loads(text or "null")
+
+    def idle_for(self, seconds):
+        """Unlike `clock.advance`, this keeps the history, as a quiet hour would."""
+        running = self.broker._running
+
+        async def skip():
+            running.runtime.advance(seconds * 1000)
+            running.server.broker.turns.run_due()
+
+        asyncio.run_coroutine_threadsafe(skip(), running.loop).result()
 
     def depth(self, queue):
         return self.api("GET", "queues", "/", queue)["messages"]

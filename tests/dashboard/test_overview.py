@@ -8,7 +8,7 @@ from tests.dashboard.support import MARKUP, expect, fill
 
 def test_the_last_hour_is_there_on_opening_and_the_figures_are_live(dashboard, page, channel):
     fill(channel, "jobs", 5)
-    dashboard.broker.clock.advance(3700)
+    dashboard.idle_for(3700)
 
     dashboard.open()
 

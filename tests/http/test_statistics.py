@@ -65,3 +65,15 @@ def test_a_change_after_a_quiet_spell_is_not_smeared_over_it():
     series.record(95_000, 100_000, (11,))
 
     assert [series.at(time_ms)[0] for time_ms in (50_000, 95_000, 97_500, 100_000)] == [1, 1, 6, 11]
+
+
+def test_a_backlog_that_was_there_at_the_start_is_not_taken_for_growth():
+    series = Series(1)
+    series.record(1_000, 1_000, (900,))
+    for now_ms in range(5_000, 200_001, 5_000):
+        series.record(max(1_000, now_ms - 5_000), now_ms, (900 - now_ms // 1000,))
+        series.trim(0, MIN_ROWS)
+
+        assert series.at(1_000)[0] == 900
+        assert series.at(5_000)[0] == pytest.approx(895, abs=1)
+        assert len(series) <= MIN_ROWS

@@ -13,6 +13,7 @@ const feeds = new Set();
 class Feed {
   #timer;
   #round = 0;
+  #lastCostMs = 0;
 
   constructor(url, everyMs, report) {
     Object.assign(this, { url, everyMs, report });
@@ -29,7 +30,10 @@ class Feed {
     if (round !== this.#round) return;
     this.report(data, error);
     if (this.everyMs === Infinity ? error?.status !== 0 : document.hidden) return;
-    const affordableMs = Math.min((costMs * feeds.size) / BROKER_SHARE, LONGEST_WAIT_MS);
+    // One slow answer may be chance, such as a garbage collection, and must not freeze the page.
+    const usualMs = Math.min(costMs, this.#lastCostMs);
+    this.#lastCostMs = costMs;
+    const affordableMs = Math.min((usualMs * feeds.size) / BROKER_SHARE, LONGEST_WAIT_MS);
     this.#timer = setTimeout(
       () => this.refresh(),
       error ? RETRY_MS : Math.max(this.everyMs, affordableMs),
