@@ -25,9 +25,9 @@ _CLOSE = commands.Connection.Close.index.to_bytes(4)
 CLOSE_OK = commands.Connection.CloseOk.index.to_bytes(4)
 _HANDLERS = {**declaring.HANDLERS, **consuming.HANDLERS}
 
-# aio-pika tears down open channels in tasks that its close() doesn't wait for. RabbitMQ takes long
-# enough over the close for them to finish; a quicker answer leaves them pending.
-AIORMQ_CLOSE_MS = 10
+# RabbitMQ takes a moment to close a connection's open channels, and clients count on it: aio-pika
+# tears its own down meanwhile, in tasks that a quicker answer leaves pending.
+CHANNELS_CLOSE_MS = 2
 
 logger = logging.getLogger("leveret.server")
 
@@ -102,10 +102,10 @@ def _agree_to_close(connection: "Connection") -> None:
             with connection.turns:
                 connection.output.send(0, commands.Connection.CloseOk)
 
-    tidying = bool(connection.channels) and connection.client_properties.get("product") == "aiormq"
+    tidying = bool(connection.channels)
     connection.wind_up("the client closed it", logging.INFO)
     if tidying:
-        connection.turns.runtime.call_later(AIORMQ_CLOSE_MS, answer)
+        connection.turns.runtime.call_later(CHANNELS_CLOSE_MS, answer)
     else:
         answer()
 

@@ -268,12 +268,13 @@ def test_a_closing_connection_heeds_only_the_goodbyes(channel, other):
     assert other.depth("q") == 0
 
 
-def test_what_came_before_a_close_is_done_and_answered(channel, other):
+def test_what_came_before_a_close_is_done_and_answered(harness, channel, other):
     declare = frame(METHOD, channel.number, encode(Queue.Declare, queue="q", durable=True))
     close = frame(METHOD, 0, encode(Connection.Close))
     channel.client.write(declare + channel.publish_frames("", "q", b"a") + close)
     assert channel.log[-1] is Queue.DeclareOk
-    assert channel.client.control.log[-1] is Connection.CloseOk
+    harness.advance(2)
+    assert channel.client.control.reply().kind is Connection.CloseOk
     assert contents(other, "q") == "a"
 
 

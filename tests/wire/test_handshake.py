@@ -234,11 +234,11 @@ def test_after_close_ok_the_client_gets_time_to_close_the_socket(harness):
     assert client.transport.closed
 
 
-def test_aio_pika_gets_a_moment_to_tear_down_its_channels(harness, other):
-    channel = harness.channel(client_properties={"product": "aiormq"})
+def test_client_gets_a_moment_to_tear_down_its_open_channels(harness, other):
+    channel = harness.channel()
     filled(channel, "a")
     channel.get("q")
     assert channel.client.control.call(Connection.Close) is None
     assert other.depth("q") == 1
-    harness.advance(10)
+    harness.advance(2)
     assert channel.client.control.reply().kind is Connection.CloseOk
