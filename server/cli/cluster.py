@@ -53,6 +53,8 @@ def status(api: Api, as_json: bool) -> None:
     for row in (*status["nodes"], *status["vhosts"]):
         if row["state"] in ("unreachable", "down"):
             raise Failure(f"'{row['name']}' is {row['state']}")
+        if row["state"] == "stalled":
+            raise Failure(f"'{row['name']}' waits for a commit: see PostgreSQL's replicas and disk")
 
 
 @cluster.command()

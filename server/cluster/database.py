@@ -24,7 +24,12 @@ STATEMENT_TIMEOUT_S = 10
 RETRY_AFTER_S = 0.1
 IDLE_S = 120  # Firewalls forget connections that are idle for long.
 COMPLAIN_EVERY_S = 10
-_SESSION = "set lock_timeout = '2s'; set default_transaction_isolation = 'read committed'"
+# The server's keepalives end a session that a cut link has left behind, with its slot and locks.
+_SESSION = """
+    set lock_timeout = '2s'; set default_transaction_isolation = 'read committed';
+    set tcp_keepalives_idle = 10; set tcp_keepalives_interval = 5; set tcp_keepalives_count = 4
+"""
+_MALFORMED = "the URL is malformed. In a password, write / ? # @ [ ] as %2F %3F %23 %40 %5B %5D"
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 # Waiting won't mend these: a bad URL, login or name, or a missing privilege.
 _MISTAKES = (
@@ -104,13 +109,17 @@ class Database:
     async def _connect(self) -> asyncpg.Connection:
         url = self._url
         try:
+            if urlsplit(url).netloc.count("@") > 1:  # It would be looked up as a host.
+                raise ValueError
             return await asyncpg.connect(
                 url,
                 timeout=CONNECT_TIMEOUT_S,
                 target_session_attrs="read-write",
                 server_settings={"application_name": self._application},
             )
-        except BaseException:
+        except BaseException as error:
+            if type(error) in (ValueError, IndexError):  # Their text may quote the password.
+                raise ValueError(_MALFORMED) from None
             # asyncpg's timeout is for all hosts together, so a silent first one hides the rest.
             self._url = _with_next_host_first(url)
             raise

@@ -7,12 +7,12 @@ of them. So the next owner finds what a kill would have left on a disk, and reco
 import errno
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, suppress
 from pathlib import Path
 
-from ...storage import head
+from ...storage import head, segments
 from ...storage.disk import File, Folder, LocalFolder
 from .database import new_id
 from .fetching import Fetcher
@@ -43,6 +43,7 @@ class StoredFolder:
     ) -> None:
         self.store = store
         self.deferring = False  # While set, only `flush` commits. For work done on the loop.
+        self.on_damage: Callable[[str], None] = lambda _: None  # Gets the segment's number.
         self._path = path
         self._fetcher = fetcher
         self._inodes = {name: _Inode(id, name, size) for id, name, size in listing}
@@ -68,6 +69,8 @@ class StoredFolder:
     def create(self, name: str) -> File:
         if name == head.NAME:  # It guards against a disk's faults, and would double the writes.
             return self._cache.create(name)
+        if name.endswith(segments.DAMAGED):
+            self.on_damage(name.partition("-")[0])
         inode = _Inode(new_id(), name)
         local = self._cache.create(str(inode.id))
         with self._lock:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
@@ -21,6 +22,7 @@ T = TypeVar("T")
 
 OPENING_THREADS = 2
 REOPEN_AFTER_S = 5  # After a failure that isn't the database's.
+DOUBTS_KEPT = 1000
 SHUTDOWN = "broker forced connection closure with reason 'shutdown'"
 
 logger = logging.getLogger("leveret.cluster")
@@ -32,6 +34,8 @@ class Hosting:
         self.threads = ThreadPoolExecutor(OPENING_THREADS, "leveret-open")
         self.tenancies: dict[Tenancy, asyncio.Task[None]] = {}
         self.failures: dict[int, str] = {}  # Why a virtual host of ours can't be opened.
+        # Segments that were fetched again because they showed damage, with their virtual hosts.
+        self.doubted: deque[tuple[int, str]] = deque(maxlen=DOUBTS_KEPT)
         self._node = node
         self._latest: dict[str, Tenancy] = {}
         self._reopen_at: dict[int, float] = {}

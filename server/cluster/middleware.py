@@ -19,6 +19,7 @@ from .database import DatabaseError
 from .forwarding import TICKET_HEADER, Forwarder, Reply, Request
 from .importing import ClusterImport
 from .node import SETTLING_S
+from .relay import STALE_USERS
 from .tenancy import End
 from .view import lightest
 
@@ -76,6 +77,8 @@ class _Dispatcher:
         is_forwarded = user is not None
         if is_forwarded:
             request[_USER] = user
+        elif self._node.has_stale_users:
+            raise OSError(STALE_USERS)
         if method != "GET" and route != "session" and not self._node.lease.holds():
             await self._describe(request)
             raise DatabaseError("out of reach, so nothing can be changed for now")

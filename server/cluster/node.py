@@ -58,6 +58,7 @@ class Node:
         self.peers = Peers(self, secret)
         self.ready = asyncio.Event()  # For clients. Other nodes are answered before that.
         self.relays: set[Link] = set()
+        self.has_stale_users = False  # Others know of a change that this node can't read.
         # A virtual host is about to go, and whether that is because it is deleted.
         self.on_withdrawal: Callable[[VirtualHost, bool], None] = lambda *_: None
         self._thread = ThreadPoolExecutor(1, "leveret-cluster")  # One, so views come in order.
@@ -66,6 +67,7 @@ class Node:
         self._is_doubtful = False
         self._refreshing = asyncio.Lock()
         self._refreshed = 0.0
+        self._has_news = asyncio.Event()
         self.peers.handlers |= {
             "amqp": partial(receive_client, self),
             "news": self._on_news,
@@ -107,7 +109,7 @@ class Node:
             await self.refresh()
 
     def start(self) -> None:
-        for step in (self._beat, self._steer, self._sweep, self._ask_around):
+        for step in (self._beat, self._steer, self._sweep, self._ask_around, self._tell):
             self.spawn(self._repeat(step))
 
     async def _repeat(self, step: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -172,6 +174,9 @@ class Node:
             for answer in await self._ask_others("view"):
                 view = View(*answer["view"])
                 if view.version > self.view.version and not self.lease.holds():
+                    if view.definitions_version != self.view.definitions_version:
+                        self.has_stale_users = True
+                    self._is_doubtful = True
                     self._adopt(view)
 
     async def _ask_others(self, kind: str) -> list[Table]:
@@ -183,7 +188,9 @@ class Node:
         return [answer for answer in await asyncio.gather(*map(ask, self.others())) if answer]
 
     async def _on_view(self, link: Link, request: Table) -> None:
-        link.send({"view": self.view.encode(), "served": list(self.broker.vhosts)})
+        served = list(self.broker.vhosts)
+        stalled = [each.name for each in self.hosting.tenancies if each.is_stalled()]
+        link.send({"view": self.view.encode(), "served": served, "stalled": stalled})
 
     async def _on_news(self, link: Link, request: Table) -> None:
         await self.refresh()
@@ -194,7 +201,13 @@ class Node:
         await asyncio.gather(self.try_to_refresh(), self._ask_others("news"))
 
     def spread_news_soon(self) -> None:
-        self.spawn(self.spread_news())
+        self._has_news.set()
+
+    async def _tell(self) -> None:
+        """One round at a time, or handing over n virtual hosts would cost n views of n."""
+        await self._has_news.wait()
+        self._has_news.clear()
+        await self.spread_news()
 
     async def refresh(self) -> None:
         """Read the view as of now or later. Calls that wait together share one reading."""
@@ -205,7 +218,7 @@ class Node:
                 view = await self.off_loop(self.database.run, View.read)
                 self._adopt(view)
                 await self.definitions.pull(view.definitions_version)
-                self._refreshed = began
+                self._refreshed, self.has_stale_users = began, False
 
     async def try_to_refresh(self) -> None:
         if self.lease.holds():

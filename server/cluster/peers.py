@@ -27,6 +27,7 @@ GREETING = b"LEVERET\x01"  # In place of AMQP's protocol header. The last byte i
 CONNECT_TIMEOUT_S = 1
 GREETING_TIMEOUT_S = 5
 ANSWER_TIMEOUT_S = 120
+MAX_TABLE_BYTES = 256 * 1024 * 1024  # The largest carry definitions to be imported.
 _NONCE_BYTES = 16
 _PROOF_BYTES = 32
 
@@ -70,8 +71,10 @@ class Link(asyncio.Protocol):
         self.write(len(data).to_bytes(4) + data)
 
     async def receive(self) -> Table:
+        if (size := int.from_bytes(await self.read(4))) > MAX_TABLE_BYTES:
+            raise OSError(f"the other node sends {size} bytes, and the limit is {MAX_TABLE_BYTES}")
         try:
-            return decode_entries(await self.read(int.from_bytes(await self.read(4))))
+            return decode_entries(await self.read(size))
         except AMQPError as error:
             raise OSError(f"the other node is unintelligible: {error}") from None
 

@@ -19,6 +19,8 @@ from .peers import GREETING, Link
 if TYPE_CHECKING:
     from .node import Node
 
+STALE_USERS = "this node is cut off from PostgreSQL and users have changed: try another node"
+
 _CARRIED = ("user", "mechanism", "client_properties", "channel_max", "heartbeat")
 _SOCKET_FACTS = ("peername", "sockname", "cipher", "peercert")
 _NOT_READY_MS = 20
@@ -63,6 +65,8 @@ class ClusterHandshake(Handshake):
 
     def _on_open(self, name: str) -> None:
         connection = self._connection
+        if self._node.has_stale_users:
+            raise ConnectionForced(STALE_USERS)
         if name in self._broker.vhosts:
             return super()._on_open(name)
         connection.splitter.step_back()  # For whoever turns out to serve it.

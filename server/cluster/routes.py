@@ -5,6 +5,7 @@ import time
 
 from aiohttp import web
 
+from ...protocol.tables import Table
 from ..http.errors import bad_request
 from ..http.routes import Call, Routes, Tag, found
 from .node import LOOK_AGAIN_S, SETTLING_S, Node
@@ -15,12 +16,12 @@ CLUSTER = web.AppKey("cluster", Node)
 routes = Routes()
 
 
-async def _served_by(node: Node, member: Member) -> list[str] | None:
+async def _report(node: Node, member: Member) -> Table:
+    """Empty if it doesn't answer."""
     try:
-        answer = await asyncio.wait_for(node.peers.ask(member, "view", {}), SETTLING_S)
+        return await asyncio.wait_for(node.peers.ask(member, "view", {}), SETTLING_S)
     except OSError:
-        return None
-    return list(answer["served"])
+        return {}
 
 
 @routes.add("GET", "cluster", tag=Tag.MONITORING)
@@ -29,12 +30,17 @@ async def show_cluster(call: Call) -> object:
     await node.try_to_refresh()
     view = node.view
     members = list(view.members.values())
-    answers = await asyncio.gather(*(_served_by(node, member) for member in members))
-    served = dict(zip(view.members, answers, strict=True))
-    running = {(id, name) for id, names in served.items() for name in names or ()}
+    answers = await asyncio.gather(*(_report(node, member) for member in members))
+    reports = dict(zip(view.members, answers, strict=True))
+    states: dict[tuple[int | None, str], str] = {
+        (id, name): state
+        for id, report in reports.items()
+        for key, state in (("served", "running"), ("stalled", "stalled"))
+        for name in report.get(key, ())
+    }
 
     def state(member: Member) -> str:
-        if served[member.id] is None:
+        if not reports[member.id]:
             return "unreachable"
         return "leaving" if member.leaving else "running"
 
@@ -48,7 +54,7 @@ async def show_cluster(call: Call) -> object:
                 "port": member.port,
                 "tls": member.tls,
                 "state": state(member),
-                "vhosts": len(served[member.id] or ()),
+                "vhosts": len(reports[member.id].get("served", ())),
             }
             for member in members
         ],
@@ -57,7 +63,7 @@ async def show_cluster(call: Call) -> object:
                 "name": place.name,
                 "node": (owner := view.owner(place.name)) and owner.name,
                 "pinned": place.wanted is not None,
-                "state": "running" if (place.owner, place.name) in running else "down",
+                "state": states.get((place.owner, place.name), "down"),
             }
             for place in view.places.values()
         ],
@@ -77,7 +83,7 @@ async def move_vhost(call: Call) -> None:
     await node.call("want", place.id, member.id)
     await node.spread_news()
     deadline = time.monotonic() + node.lease.seconds + 2 * SETTLING_S
-    while name not in (await _served_by(node, member) or ()):
+    while name not in (await _report(node, member)).get("served", ()):
         if time.monotonic() > deadline:
             raise OSError(f"{target} doesn't serve vhost '{name}' yet: see its log")
         await asyncio.sleep(LOOK_AGAIN_S)

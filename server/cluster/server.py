@@ -181,15 +181,14 @@ class ClusterServer(Server):
                 await node.insist("begin_leaving", node.id)
                 await node.refresh()
                 node.spread_news_soon()
-                for (
-                    tenancy
-                ) in hosting.tenancies:  # Those too that are so new that no view has them.
+                # Those too that are so new that no view has them.
+                for tenancy in hosting.tenancies:
                     tenancy.hand_over(None, SHUTDOWN)
                 while hosting.tenancies:
                     await asyncio.wait(hosting.tenancies.values())
-        logs = [each.vhost.log for each in hosting.tenancies if each.vhost]
+        is_saved = all(tenancy.is_saved() for tenancy in hosting.tenancies)
         hosting.lose_all("")
-        return all(log.latest <= log.synced for log in logs)
+        return is_saved
 
     async def _say_goodbye(self) -> None:
         assert self.node is not None

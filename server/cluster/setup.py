@@ -7,7 +7,7 @@ import asyncpg
 
 from ...storage.errors import StorageError
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 1  # It must rise with the format of a log, too.
 _LOCK = int.from_bytes(b"leveret")  # Advisory, for nodes that start together.
 
 

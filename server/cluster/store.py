@@ -1,6 +1,7 @@
 """One virtual host's files in the database, under the epoch with which this node opened them."""
 
 import threading
+import time
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -52,6 +53,7 @@ class Store:
     ) -> None:
         self.epoch = epoch
         self.given_up = threading.Event()
+        self.waiting_since: float | None = None  # For the commit that is under way.
         self._database = database
         self._lease = (vhost, node, epoch)
         self._new_name = new_name
@@ -66,14 +68,18 @@ class Store:
 
     def commit(self, commit: Commit) -> None:
         """Returns once it is durable, however long that takes, or raises OSError. One at a time."""
+        if self.given_up.is_set():
+            raise Deposed("this node has given it up")
         self._commits += 1
         columns = list(zip(*commit.pieces, strict=True)) or [()] * len(Piece._fields)
         arguments = (
             *(*self._lease, self._commits, self._new_name, commit.new_files, *columns),
             *(list(commit.names), list(commit.names.values())),
         )
+        self.waiting_since = time.monotonic()
         # Its number keeps it from counting twice.
         outcome = self._database.insist(self.given_up, "store", *arguments)
+        self.waiting_since = None
         if outcome == "behind":
             raise Deposed("PostgreSQL has lost commits that it had acknowledged")
         if outcome != "stored":

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import errno
 import logging
 import time
 from contextlib import suppress
@@ -50,6 +51,7 @@ class Tenancy:
         self._committer: Committer | None = None
         self._heir: int | None = None
         self._last_batch = 0
+        self._is_saved = False  # It is withdrawn, and all that its clients did is committed.
         loop = asyncio.get_running_loop()
         self._ending: asyncio.Future[None] = loop.create_future()
         self._lost: asyncio.Future[None] = loop.create_future()
@@ -59,7 +61,20 @@ class Tenancy:
     def _make_folder(self, store: Store, listing: list[tuple[int, str, int]]) -> StoredFolder:
         path, cache = f"vhost '{self.name}' in PostgreSQL", self._node.cache / str(new_id())
         self._folder = StoredFolder(path, store, listing, cache, self._node.hosting.fetcher)
+        self._folder.on_damage = self._doubt_cache
         return self._folder
+
+    def _doubt_cache(self, segment: str) -> None:
+        """It may be the local disk's fault, so a message goes only if a fresh copy is bad too."""
+        assert self._folder is not None
+        doubted = self._node.hosting.doubted
+        if (self.id, segment) not in doubted:
+            doubted.append((self.id, segment))
+            self._folder.store.given_up.set()  # Now, before the message's settlement is stored.
+            why = "its cache may be damaged, and is read again from PostgreSQL"
+            asyncio.get_running_loop().call_soon(self.lose, why)
+        if self._folder.store.given_up.is_set():
+            raise OSError(errno.EIO, "this holds only if PostgreSQL's copy is damaged too")
 
     def create(self) -> VirtualHost:
         """Within a turn. The database hears of it with the first commit. Raises OSError."""
@@ -108,6 +123,7 @@ class Tenancy:
                 warming.cancel()
                 with suppress(OSError):
                     await self._committed()
+                    self._is_saved = True
             await self._close_log()
             await self._sign_off()
         except BaseException:
@@ -152,6 +168,14 @@ class Tenancy:
 
     def unstored_bytes(self) -> int:
         return self._folder.unstored_bytes() if self._folder else 0
+
+    def is_stalled(self) -> bool:
+        """Whether a commit has taken longer than a lease, as for want of a replica or of disk."""
+        since = self._folder.store.waiting_since if self._folder and not self.end else None
+        return since is not None and time.monotonic() - since > self._node.lease.seconds
+
+    def is_saved(self) -> bool:
+        return self._is_saved or not self.vhost or self.vhost.log.latest <= self.vhost.log.synced
 
     def has_changes(self) -> bool:
         """Whether `settled` has anything to wait for."""

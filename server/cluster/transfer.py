@@ -1,8 +1,9 @@
 """Copies a single node's data into a cluster, and a cluster's data out to a folder.
 
-Each is one transaction, and neither changes its source beyond what a start would.
+Each is one transaction, and neither changes the data that it reads.
 """
 
+import zlib
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from functools import partial
@@ -11,13 +12,15 @@ from typing import NamedTuple, TypeVar
 
 import asyncpg
 
-from ...protocol.tables import to_bytes, to_text
+from ...protocol.tables import decode_entries, to_bytes, to_text
 from ...routing import schema
 from ...storage import data_folder, segments
 from ...storage.data_folder import DataFolder, lock_folder
 from ...storage.disk import Folder
 from ...storage.errors import StorageError
+from ...storage.head import read_head
 from ...storage.log import Sizes
+from ...storage.replay import Replay
 from . import setup
 from .database import Database, new_id
 from .store import LISTING, PIECE_BYTES, read_piece
@@ -25,7 +28,8 @@ from .store import LISTING, PIECE_BYTES, read_piece
 T = TypeVar("T")
 
 IMPORTED_FILE = "imported-into-cluster"
-_OF_THE_FOLDER = (b"vhost\0", b"vhost-deleted\0")  # Definitions that number its logs.
+_VHOST = b"vhost\0"
+_OF_THE_FOLDER = (_VHOST, b"vhost-deleted\0")  # Definitions that number its logs.
 
 
 class Imported(NamedTuple):
@@ -37,12 +41,25 @@ def _has_single_node_data(root: Folder) -> bool:
     return data_folder.BROKER_FOLDER in root.names() or bool(data_folder.vhost_numbers(root))
 
 
+def _receipt(root: Folder) -> str:
+    """The name of the file that an import leaves. It changes if a single node writes again."""
+    heads = []
+    for name in (
+        data_folder.BROKER_FOLDER,
+        *map(data_folder.vhost_folder, data_folder.vhost_numbers(root)),
+    ):
+        with closing(root.child(name)) as folder:
+            heads.append(tuple(read_head(folder) or ()))
+    return f"{IMPORTED_FILE}-{zlib.crc32(repr(heads).encode()):08x}"
+
+
 def refuse_unimported(root: Folder) -> None:
     """Its clients would find their queues gone, though the files stay."""
-    if _has_single_node_data(root) and IMPORTED_FILE not in root.names():
+    if _has_single_node_data(root) and _receipt(root) not in root.names():
         raise StorageError(
-            f"the data folder {root.path} holds a single node's data, which is left untouched: "
-            "bring it in with `leveret cluster import`, or give this node another --data-dir"
+            f"the data folder {root.path} holds a single node's data that has not been imported, "
+            "and is left untouched: bring it in with `leveret cluster import`, or give this node "
+            "another --data-dir"
         )
 
 
@@ -56,18 +73,23 @@ def import_folder(path: Path, url: str) -> Imported:
     if not (path / data_folder.FORMAT_FILE).is_file():
         raise StorageError(f"{path} holds no single node's data; see --data-dir")
     with closing(lock_folder(path)) as root:
-        data = DataFolder(root, Sizes())
-        with closing(data.open_broker_log()) as log:
-            numbers = {each["name"]: each["number"] for each in schema.each(log, "vhost")}
-            definitions = {
-                k: v for k, v in log.definitions.items() if not k.startswith(_OF_THE_FOLDER)
-            }
-        for number in numbers.values():
-            data.open_vhost_log(number).close()  # Damage shows now, and not at a takeover.
+        data_folder.check_format(root)
+        with closing(root.child(data_folder.BROKER_FOLDER)) as folder:
+            stored = _replay(folder).catalog.definitions
+        vhosts = [decode_entries(v) for k, v in stored.items() if k.startswith(_VHOST)]
+        numbers = {each["name"]: each["number"] for each in vhosts}
+        definitions = {k: v for k, v in stored.items() if not k.startswith(_OF_THE_FOLDER)}
         imported = _run(url, partial(_upload, root, numbers, definitions))
-        root.create(IMPORTED_FILE).close()
+        root.create(_receipt(root)).close()
         root.sync()
     return imported
+
+
+def _replay(folder: Folder) -> Replay:
+    """Damage shows now, and not at a takeover."""
+    replay = Replay(folder)
+    replay.run()
+    return replay
 
 
 async def _upload(
@@ -100,19 +122,19 @@ async def _upload(
 
 
 async def _upload_log(folder: Folder, vhost: int, connection: asyncpg.Connection) -> None:
-    names = folder.names()
-    for suffix in (segments.LOG, segments.NEW):
-        for number in segments.numbers(names, suffix):
-            id, name = new_id(), segments.file_name(number, suffix)
-            await connection.execute(
-                "insert into leveret.files values ($1, $2, $3)", id, vhost, name
-            )
-            with closing(folder.open(name)) as file:
-                for start in range(0, file.size(), PIECE_BYTES):
-                    data = file.read(start, PIECE_BYTES)
-                    await connection.execute(
-                        "insert into leveret.chunks values ($1, $2, $3)", id, start, data
-                    )
+    scans = _replay(folder).scans
+    names = [segments.file_name(n) for n in segments.numbers(folder.names(), segments.LOG)]
+    for name in names + [scan.name for scan in scans[1:]]:
+        id = new_id()
+        await connection.execute("insert into leveret.files values ($1, $2, $3)", id, vhost, name)
+        with closing(folder.open(name)) as file:
+            # Without the reserve of zeros, which each commit would have to store again.
+            size = scans[-1].end if name == scans[-1].name else file.size()
+            for start in range(0, size, PIECE_BYTES):
+                data = file.read(start, min(PIECE_BYTES, size - start))
+                await connection.execute(
+                    "insert into leveret.chunks values ($1, $2, $3)", id, start, data
+                )
 
 
 def export_folder(url: str, path: Path) -> list[str]:
@@ -149,6 +171,9 @@ async def _download(root: Folder, connection: asyncpg.Connection) -> list[str]:
                 log.define(key, value)
             for number, (_, name) in enumerate(vhosts, start=1):
                 schema.put(log, "vhost", name, {"name": to_text(name), "number": number})
+            log.sync_now()
+            if log.synced < log.latest:  # A log waits out a full disk without a word.
+                raise log.failure() or OSError("the users could not be written")
     return [to_text(name) for _, name in vhosts]
 
 

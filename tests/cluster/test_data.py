@@ -1,6 +1,9 @@
 """What is in the database, and how data gets into a cluster and out again."""
 
 import subprocess
+from contextlib import suppress
+
+from pika.exceptions import AMQPError
 
 from tests.cli.support import run, succeed
 from tests.cluster.support import drain, fill
@@ -47,7 +50,9 @@ def test_single_nodes_data_goes_in_and_comes_out(cluster, tmp_path):
     succeed(None, "cluster", "import", *flags, str(before))
     assert "already" in run(None, "cluster", "import", *flags, str(before)).stderr
     a = cluster.start("a", data_dir=before)
+    stored = cluster.stored_bytes()
     fill(a, "orders", [b"from the cluster"])
+    assert stored < cluster.stored_bytes() < sum(map(len, bodies)) + 10_000  # None of the reserve.
     succeed(None, "cluster", "export", *flags, str(after))
     assert a.stop() == 0
 
@@ -58,6 +63,30 @@ def test_single_nodes_data_goes_in_and_comes_out(cluster, tmp_path):
         finally:
             single.kill()
     assert "already" in run(None, "cluster", "export", *flags, str(before)).stderr
+    assert "not been imported" in refusal(before, "--cluster", cluster.url)  # It was used since.
+
+
+def test_message_is_lost_to_damage_only_if_the_database_has_that_too(cluster):
+    a = cluster.start("a")
+    bodies = [b"bad on the disk", b"bad everywhere", bytes(2**22)]  # They fill a segment.
+    fill(a, "work", bodies)
+    with a.connect() as connection:  # A delivered message leaves memory.
+        channel = connection.channel()
+        assert [channel.basic_get("work")[2] for _ in bodies] == bodies
+    for path in a.data_dir.glob("cluster-cache/[0-9]*/[0-9]*"):
+        with path.open("r+b") as file:
+            start = file.read(1000)
+            file.seek(0)
+            file.write(start.replace(b"bad", b"BAD") if b"bad" in start else b"")
+    spoil = "update leveret.chunks set data = overlay(data placing 'BAD' from position($1 in data))"
+    cluster.value(f"{spoil} where position($1::bytea in data) > 0", bodies[1])
+
+    with suppress(AMQPError):
+        a.connect().channel().basic_get("work")
+    a.wait_for_log("its cache may be damaged")
+
+    channel = a.connect().channel()
+    assert [channel.basic_get("work")[2] for _ in range(3)] == [bodies[0], bodies[2], None]
 
 
 def test_start_says_what_is_wrong_with_the_database(cluster, tmp_path):
@@ -68,6 +97,9 @@ def test_start_says_what_is_wrong_with_the_database(cluster, tmp_path):
     said = refusal(tmp_path, "--cluster", missing)
     assert 'database "missing" does not exist' in said
     assert "hunter2" not in said
+    said = refusal(tmp_path, "--cluster", missing.replace("hunter2", "hunter/2"))
+    assert "malformed" in said
+    assert "hunter" not in said
     taken = ("--node-name=a", "--cluster-lease-ms=200")
     assert "another node is called a" in refusal(tmp_path, "--cluster", cluster.url, *taken)
     cluster.value("update leveret.cluster set schema_version = 99")

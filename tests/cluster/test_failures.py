@@ -13,6 +13,7 @@ import pytest
 from celery import Celery
 from pika.exceptions import AMQPError, ConnectionClosedByBroker
 
+from tests.cli.support import run, succeed
 from tests.cluster.postgres import Postgres
 from tests.cluster.support import PERSISTENT, Cluster, drain, fill, is_healthy
 from tests.cluster.waiting import TIMEOUT_S, eventually
@@ -83,6 +84,10 @@ def test_owner_cut_off_from_the_database_sends_its_clients_to_the_new_one(cluste
     a.wait_for_log("dropping vhost '/' and its clients")
     publisher.wait_for_more()
     assert cluster.owner() == "b"
+    succeed(b, "user", "add", "ana", input="secret")
+    eventually(lambda: "users have changed" in run(a, "cluster", "status").stderr)
+    with pytest.raises(AMQPError, match="users have changed"):  # Guest's password might have.
+        a.connect()
     cable.is_cut = False
 
     a.wait_for_log("rejoined the cluster")
@@ -194,6 +199,7 @@ def test_commit_that_no_replica_has_is_not_confirmed(cluster):
             counts.append(len(publisher.confirmed))
             cluster.value(f"select {interrupt}(pid) {waiting}")
             time.sleep(0.2)
+        eventually(lambda: "waits for a commit" in run(a, "cluster", "status").stderr)
         assert counts == [len(publisher.confirmed)] * 3
     finally:
         cluster.value("alter system reset synchronous_standby_names")
