@@ -178,7 +178,7 @@ class Settings:
         "sha256", _hashing, "Hash of new passwords: sha256, sha512 or md5.",
         "password_hashing_module")
     auth_mechanisms: tuple[str, ...] = setting(
-        ("PLAIN", "AMQPLAIN", "EXTERNAL"),
+        ("PLAIN", "AMQPLAIN"),  # Some clients take EXTERNAL whenever it is on offer.
         several(choice("PLAIN", "AMQPLAIN", "EXTERNAL", "ANONYMOUS")),
         "Ways to log in: PLAIN, AMQPLAIN, EXTERNAL, ANONYMOUS.", "auth_mechanisms.*")
     anonymous_user: str | None = setting(

@@ -101,7 +101,8 @@ async def test_a_large_message_over_tls(embed):
 )
 async def test_external_logs_in_as_the_user_that_the_certificate_names(embed, options, name):
     external = pika.credentials.ExternalCredentials()
-    async with embed(tls_verify="verify_peer", **options) as server:
+    mechanisms = ("EXTERNAL", "PLAIN")
+    async with embed(tls_verify="verify_peer", auth_mechanisms=mechanisms, **options) as server:
         with pytest.raises(pika.exceptions.ProbableAuthenticationError):
             await log_in(server, client_context(WORKER), external)
         with server.broker.turns:
@@ -111,6 +112,12 @@ async def test_external_logs_in_as_the_user_that_the_certificate_names(embed, op
         with pytest.raises(pika.exceptions.AuthenticationError):
             await log_in(server, client_context(), external)
         assert await log_in(server, client_context()) == "guest"
+
+
+async def test_external_is_offered_only_where_it_is_turned_on(embed):
+    async with embed(tls_verify="verify_peer") as server:
+        assert server.broker.logins.mechanisms({"subject": ()}) == ["PLAIN", "AMQPLAIN"]
+        assert await log_in(server, client_context(WORKER)) == "guest"
 
 
 def test_a_distinguished_name_is_spelled_as_rabbitmq_spells_it():
