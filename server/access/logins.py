@@ -79,10 +79,13 @@ class Logins:
         if user is None:
             reason = f"user '{name}' can only connect via localhost (see --loopback-users)"
             return self._refuse(name, reason, address, now_ms)
-        return Login(user, "", self._throttle.delay_ms(address, name, True, now_ms))
+        delay_ms, heard = self._throttle.judge(address, name, True, now_ms)
+        if not heard:
+            return Login(None, f"too many attempts as user '{name}' are waiting", delay_ms)
+        return Login(user, "", delay_ms)
 
     def _refuse(self, name: str, reason: str, address: str, now_ms: int) -> Login:
-        return Login(None, reason, self._throttle.delay_ms(address, name, False, now_ms))
+        return Login(None, reason, self._throttle.judge(address, name, False, now_ms).delay_ms)
 
 
 def is_loopback(address: str) -> bool:

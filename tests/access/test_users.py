@@ -152,9 +152,21 @@ def test_anonymous_where_it_is_turned_on(users):
 
 
 def test_repeated_failures_wait_longer_and_are_forgotten(logins):
-    delays = [logins.password("ann", b"no", REMOTE, 0).delay_ms for _ in range(8)]
+    delays = []
+    for _ in range(8):
+        delays.append(logins.password("ann", b"no", REMOTE, sum(delays)).delay_ms)
     assert delays == [0, 0, 0, 250, 500, 1000, 2000, 2000]
-    assert logins.password("ann", b"no", REMOTE, throttle.FORGET_AFTER_MS).delay_ms == 0
+    assert logins.password("ann", b"no", REMOTE, 2 * throttle.FORGET_AFTER_MS).delay_ms == 0
+
+
+def test_guesses_made_at_once_wait_in_line_and_the_overflow_learns_nothing(logins):
+    delays = [logins.password("ann", b"no", REMOTE, 0).delay_ms for _ in range(1000)]
+    assert delays[:8] == [0, 0, 0, 250, 750, 1750, 3750, 5750]
+
+    right = logins.password("ann", b"pw", REMOTE, 0)
+    assert (right.user, right.delay_ms) == (None, delays[-1])
+    assert logins.password("ann", b"pw", "127.0.0.1", 0).delay_ms == 0
+    assert logins.password("ann", b"pw", REMOTE, 1750).user
 
 
 def test_trying_many_names_is_slowed_too(logins):
@@ -172,6 +184,7 @@ def test_a_guesser_holds_up_nobody_else(logins):
 
 
 def test_a_right_guess_waits_like_a_wrong_one(logins):
-    for _ in range(10):
-        wrong = logins.password("ann", b"no", REMOTE, 0)
-    assert logins.password("ann", b"pw", REMOTE, 0).delay_ms == wrong.delay_ms > 0
+    for now_ms in range(0, 20_000, 2000):
+        wrong = logins.password("ann", b"no", REMOTE, now_ms)
+    right = logins.password("ann", b"pw", REMOTE, 20_000)
+    assert right.user and right.delay_ms == wrong.delay_ms > 0
