@@ -21,6 +21,7 @@ def export_broker(broker: Broker) -> dict[str, Any]:
     return {
         **_heading("cluster"),
         "original_cluster_name": identity.cluster_name(broker),
+        "explanation": f"Definitions of cluster '{identity.cluster_name(broker)}'",
         "users": [entries.show_user(user) for user in broker.users],
         "vhosts": [_vhost(vhost) for vhost in vhosts],
         "permissions": entries.show_permissions(broker.users),
@@ -35,6 +36,7 @@ def export_vhost(vhost: VirtualHost) -> dict[str, Any]:
     return {
         **_heading("single_virtual_host"),
         "original_vhost_name": vhost.name,
+        "explanation": f"Definitions of virtual host '{vhost.name}'",
         "metadata": entries.show_metadata(vhost),
         "description": vhost.metadata.get("description", ""),
         "limits": vhost.limits,

@@ -43,6 +43,7 @@ class Import:
         self._sections = _SECTIONS if vhost is None else _VHOST_SECTIONS
         self._steps: list[tuple[Source, str, int, Step]] = []
         self.skipped = self._plan.skipped
+        self.new_vhosts = self._plan.new_vhosts
 
     def takes(self, vhost: str) -> bool:
         """Whether that virtual host's entries are for this broker."""

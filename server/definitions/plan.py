@@ -52,6 +52,7 @@ class _Draft:
 class Plan:
     def __init__(self, broker: Broker, vhost: str | None) -> None:
         self.skipped: list[str] = []
+        self.new_vhosts: list[str] = []
         self._broker = broker
         self._target = vhost
         self._users = {user.name for user in broker.users}
@@ -67,6 +68,7 @@ class Plan:
         name, metadata = entries.check_vhost_name(entry.text("name")), entries.read_metadata(entry)
         broker = self._broker
         if name not in self._drafts:
+            self.new_vhosts.append(name)
             self._drafts[name] = _Draft(
                 self._stand_in(name), -1, broker.settings.default_queue_type
             )

@@ -62,11 +62,13 @@ RULES = {
         GET health/checks/below-node-connection-limit health/checks/node-is-quorum-critical
         GET health/checks/node-is-mirror-sync-critical
         GET health/checks/quorum-queues-without-elected-leaders/all-vhosts
+        GET health/checks/quorum-queues-without-elected-leaders/all-vhosts/pattern/{name}
         GET health/checks/port-listener/{port} health/checks/protocol-listener/{protocols}
         GET health/checks/certificate-expiration/{within}/{unit}
     """,
     "monitors": """
-        GET nodes nodes/{node} nodes/{node}/memory /metrics /metrics/per-object /metrics/detailed
+        GET nodes nodes/{node} nodes/{node}/memory nodes/{node}/memory/relative
+        GET /metrics /metrics/per-object /metrics/detailed
     """,
     "administrators": """
         GET,POST definitions definitions/{in} all-configuration
@@ -120,6 +122,7 @@ RULES = {
         GET bindings/{vhost}/e/{source}/{kind}/{destination}
         GET bindings/{vhost}/e/{source}/{kind}/{destination}/{key}
         GET health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}
+        GET health/checks/quorum-queues-without-elected-leaders/vhost/{vhost}/pattern/{name}
     """,
     "members, monitors": """
         GET vhost-limits/{vhost} attention/{vhost} closes/{vhost} allowed/{vhost}/{name}

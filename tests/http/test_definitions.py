@@ -49,6 +49,20 @@ async def test_one_vhosts_export_goes_into_another(api):
     copy = await api.get("definitions/copy")
     assert all(copy[key] == shop[key] for key in SECTIONS if key in shop)
     assert len(copy["queues"]) == 2
+    assert copy["explanation"] == "Definitions of virtual host 'copy'"  # Typed clients need it.
+    assert (await api.call("POST", "definitions/missing", shop)).status == 404
+
+
+async def test_whoever_imports_a_new_vhost_may_use_it_unless_the_file_says_less(api):
+    await api.put("vhosts/old")
+    await api.ok("DELETE", "permissions/old/guest")
+    narrow = {"user": "guest", "vhost": "narrow", "configure": "", "write": "", "read": "^a"}
+    vhosts = [{"name": name} for name in ("old", "new", "narrow")]
+
+    await api.post("definitions", {"vhosts": vhosts, "permissions": [narrow]})
+
+    granted = {row["vhost"]: row["read"] for row in await api.get("users/guest/permissions")}
+    assert granted == {"/": ".*", "new": ".*", "narrow": "^a"}
 
 
 async def test_a_clients_own_queues_are_not_exported(api):

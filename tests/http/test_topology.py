@@ -155,12 +155,15 @@ async def test_a_publish_is_refused_where_a_channels_would_be(make_api):
         assert reason in answer.body["reason"]
 
 
-async def test_another_connections_exclusive_queue_can_be_seen_but_not_read(api):
+async def test_another_connections_exclusive_queue_can_be_seen_but_not_touched(api):
     await (await api.channel()).declare_queue("q", exclusive=True)
 
     assert (await api.get("queues/%2F/q"))["owner_pid_details"]["peer_host"] == "127.0.0.1"
     body = {"count": 1, "ackmode": "ack_requeue_false", "encoding": "auto"}
     assert "locked" in (await api.call("POST", "queues/%2F/q/get", body)).body["reason"]
+    for path in ("queues/%2F/q/contents", "queues/%2F/q"):
+        answer = await api.call("DELETE", path)
+        assert (answer.status, "locked" in answer.body["reason"]) == (400, True)
 
 
 async def test_a_get_finds_a_live_message_behind_a_mass_of_expired_ones(api):

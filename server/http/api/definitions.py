@@ -13,9 +13,10 @@ from aiohttp.helpers import content_disposition_header
 from ...definitions import DefinitionsError, Import, Source, export_broker, export_vhost
 from ...documents import encode_json
 from ...slices import in_slices
-from ..errors import bad_request
+from ..errors import bad_request, not_found
 from ..listing import send
 from ..routes import Call, Routes, Tag
+from .vhosts import admit_maker
 
 log = logging.getLogger(__name__)
 
@@ -24,14 +25,14 @@ routes = Routes()
 # In place of `Import(broker)`, where the virtual hosts are spread over several brokers.
 WHOLE_IMPORT: web.AppKey[Callable[[], Import]] = web.AppKey("whole_import")
 
-# `{in}`, since RabbitMQ answers 400 and not 404 for a virtual host that doesn't exist.
+# `{in}`, since RabbitMQ answers a GET with 400 and not 404 for a virtual host that doesn't exist.
 _PATHS = ("definitions", "all-configuration", "definitions/{in}")
 
 
 def _scope(call: Call) -> str | None:
     vhost = call.request.match_info.get("in")
     if vhost is not None and vhost not in call.broker.vhosts:
-        raise bad_request("vhost_not_found")
+        raise (not_found if call.request.method == "POST" else bad_request)("vhost_not_found")
     return vhost
 
 
@@ -85,5 +86,8 @@ async def import_definitions(call: Call) -> object:
         await work.apply()
     except DefinitionsError as error:
         raise bad_request(str(error)) from None
+    with call.broker.turns:
+        for name in work.new_vhosts:
+            admit_maker(call, name)
     log.info("user '%s' imported definitions, skipping %d", call.user.name, len(work.skipped))
     return {"skipped": work.skipped} if work.skipped else None

@@ -15,6 +15,7 @@ routes = Routes()
 
 _OK = {"status": "ok"}
 _CHECKS = "health/checks/"
+_LEADERLESS = _CHECKS + "quorum-queues-without-elected-leaders/"
 _UNIT_DAYS = {"days": 1, "weeks": 7, "months": 30, "years": 365}
 _PROTOCOL_ALIASES = {
     **dict.fromkeys(("amqp091", "amqp0-9-1", "amqp0.9.1", "amqp0_9_1"), "amqp"),
@@ -70,8 +71,8 @@ def check_connection_limit(call: Call) -> object:
 
 
 @routes.add("GET", _CHECKS + "node-is-quorum-critical", _CHECKS + "node-is-mirror-sync-critical")
-@routes.add("GET", _CHECKS + "quorum-queues-without-elected-leaders/all-vhosts")
-@routes.add("GET", _CHECKS + "quorum-queues-without-elected-leaders/vhost/{vhost}")
+@routes.add("GET", _LEADERLESS + "all-vhosts", _LEADERLESS + "all-vhosts/pattern/{name}")
+@routes.add("GET", _LEADERLESS + "vhost/{vhost}", _LEADERLESS + "vhost/{vhost}/pattern/{name}")
 def check_replicas(call: Call) -> object:
     """No queue has replicas that could lack a leader or a quorum."""
     return _OK
@@ -111,10 +112,10 @@ def _expiries(file: Path) -> list[datetime]:
 def check_certificates(call: Call) -> object:
     if call.path("unit") not in _UNIT_DAYS:
         raise bad_request(f"Time unit not recognised. Supported units: {', '.join(_UNIT_DAYS)}.")
-    if not re.fullmatch(r"[0-9]{1,3}", call.path("within")):
-        raise bad_request("The time should be a number below 1000")
+    if not re.fullmatch(r"[0-9]{1,6}", call.path("within")):
+        raise bad_request("The time should be a number below a million")
     within = timedelta(days=int(call.path("within")) * _UNIT_DAYS[call.path("unit")])
-    deadline = datetime.fromtimestamp(call.broker.scheduler.now_ms / 1000, UTC) + within
+    now = datetime.fromtimestamp(call.broker.scheduler.now_ms / 1000, UTC)
     expiring = [
         {
             "node": identity.node_name(call.broker.settings),
@@ -127,6 +128,6 @@ def check_certificates(call: Call) -> object:
         for listener in call.node.listeners
         if listener.tls is not None
         for file in (listener.tls.cert, listener.tls.ca)
-        if file and (ends := [end.isoformat() for end in _expiries(file) if end < deadline])
+        if file and (ends := [end.isoformat() for end in _expiries(file) if end - now < within])
     ]
     return _failed("Certificates expiring", expired=expiring) if expiring else _OK

@@ -16,6 +16,8 @@ from .consumers import visible_connections
 
 routes = Routes()
 
+_NO_BREAKDOWN = {"memory": "not_available"}  # What RabbitMQ answers when it has none to give.
+
 
 def _exchange_types() -> list[Row]:
     return [{"name": name, "description": f"{name} exchange", "enabled": True} for name in TYPES]
@@ -28,7 +30,7 @@ def _listeners(call: Call) -> list[Row]:
             "protocol": listener.protocol,
             "ip_address": listener.host,
             "port": listener.port,
-            "socket_opts": [],
+            "socket_opts": {"backlog": call.broker.settings.listen_backlog, "nodelay": True},
             "tls": listener.tls is not None,
         }
         for listener in call.node.listeners
@@ -147,8 +149,13 @@ def _node(call: Call) -> Row:
             "rabbitmq_management",
             "rabbitmq_prometheus",
         ],
-        **{key: [] for key in ("applications", "cluster_links", "partitions")},
-        **{key: [] for key in ("config_files", "log_files")},
+        # Older tools read the version from these.
+        "applications": [
+            {"name": name, "description": PRODUCT["product_name"], "version": API_VERSION}
+            for name in ("rabbit", "rabbitmq_management")
+        ],
+        "log_files": ["<stdout>"],
+        **{key: [] for key in ("cluster_links", "partitions", "config_files")},
         **with_details(
             sampler.read(BROKER, [sampler.totals]), kinds.CHURN, window(call, "node_stats")
         ),
@@ -168,14 +175,13 @@ def list_nodes(call: Call) -> object:
 @routes.add("GET", "nodes/{node}", tag=Tag.MONITORING)
 def show_node(call: Call) -> object:
     check_node_name(call)
-    return _node(call)
+    return _node(call) | (_NO_BREAKDOWN if call.flag("memory") else {})
 
 
-@routes.add("GET", "nodes/{node}/memory", tag=Tag.MONITORING)
+@routes.add("GET", "nodes/{node}/memory", "nodes/{node}/memory/relative", tag=Tag.MONITORING)
 def show_memory_breakdown(call: Call) -> object:
-    """What RabbitMQ answers when it has none to give."""
     check_node_name(call)
-    return {"memory": "not_available"}
+    return _NO_BREAKDOWN
 
 
 @routes.add("DELETE", "reset", "reset/{node}", tag=Tag.ADMINISTRATOR)

@@ -144,10 +144,12 @@ def declare_queue(call: Call) -> object:
 @routes.add("DELETE", _QUEUE)
 def delete_queue(call: Call) -> None:
     call.access.check("configure", "queue", call.queue.name)
+    topology.check_owner(call.queue, None)
     topology.delete_queue(call.queue, call.flag("if-unused"), call.flag("if-empty"))
 
 
 @routes.add("DELETE", _QUEUE + "/contents")
 def purge_queue(call: Call) -> None:
     call.access.check("read", "queue", call.queue.name)
+    topology.check_owner(call.queue, None)
     call.queue.purge()

@@ -43,6 +43,13 @@ def show_vhost(call: Call) -> object:
     return describe(call.vhost, _fields(call))
 
 
+def admit_maker(call: Call, vhost: str) -> None:
+    """Whoever makes a virtual host may do everything in it, unless its definitions say less."""
+    users, name = call.broker.users, call.user.name
+    if vhost in call.broker.vhosts and users.get(name) and (name, vhost) not in users.permissions:
+        users.set_permission(name, vhost, Permission(".*", ".*", ".*"))
+
+
 @routes.add("PUT", "vhosts/{name}", tag=Tag.ADMINISTRATOR)
 def put_vhost(call: Call) -> object:
     broker, name = call.broker, entries.check_vhost_name(call.path("name"))
@@ -50,7 +57,7 @@ def put_vhost(call: Call) -> object:
     is_new = name not in broker.vhosts
     if is_new:
         broker.add_vhost(name)
-        broker.users.set_permission(call.user.name, name, Permission(".*", ".*", ".*"))
+        admit_maker(call, name)
     vhost = broker.vhosts[name]
     protection = {key: value for key, value in vhost.metadata.items() if key == _PROTECTED}
     configuration.set_metadata(vhost, protection | metadata)
