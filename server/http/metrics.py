@@ -13,6 +13,8 @@ async def scrape(call: Call) -> object:
     exposition = await asyncio.to_thread(import_module, ".exposition", __package__)
     endpoints = {"per-object": exposition.per_object, "detailed": exposition.detailed}
     last_part = call.request.path.rstrip("/").rpartition("/")[2]
+    per_object = call.broker.settings.metrics_per_object
+    usual = exposition.per_object if per_object else exposition.aggregated
     with call.broker.turns:
-        sending = endpoints.get(last_part, exposition.aggregated)(call)
+        sending = endpoints.get(last_part, usual)(call)
     return await sending

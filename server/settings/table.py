@@ -89,6 +89,9 @@ class Settings:
     metrics_port: int | None = setting(
         None, _port, "Port that serves Prometheus metrics without a login.",
         "prometheus.tcp.port")
+    metrics_per_object: bool = setting(
+        False, boolean, "Have /metrics answer as /metrics/per-object does.",
+        "prometheus.return_per_object_metrics")
     listen_backlog: int = setting(
         4096, integer(1, 2**31 - 1), "Connections that may wait to be accepted.",
         "tcp_listen_options.backlog")

@@ -90,6 +90,13 @@ async def test_metrics_count_what_happened(make_api, monkeypatch):
     assert (await api.call("GET", "overview", port="http/prometheus")).status == 404
 
 
+async def test_metrics_are_per_queue_where_the_settings_say_so(make_api):
+    api = await make_api(metrics_per_object=True)
+    await api.put("queues/%2F/q")
+
+    assert samples(await api.get("/metrics"))["rabbitmq_queue_messages_ready", "q"] == 0
+
+
 async def test_history_comes_with_the_counts_when_asked_for(api):
     await api.put("queues/%2F/q")
     await api.publish("q")
