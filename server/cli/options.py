@@ -13,19 +13,30 @@ import click
 from click.core import ParameterSource
 
 from ..logs import printable
+from ..settings import Settings, SettingsError
+from ..settings.sources import load
+from ..standins import LOOPBACK
 from .client import Api
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _local_settings() -> Settings:
+    """What `leveret serve` would read here, so that commands in its container need no options."""
+    try:
+        return load({}, os.environ)[0]
+    except SettingsError as error:
+        raise click.ClickException(printable(f"in the broker's settings: {error}")) from None
+
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 vhost_option = click.option(
     "--vhost",
     "-V",
-    default="/",
-    show_default=True,
-    envvar=["LEVERET_VHOST", "LEVERET_DEFAULT_VHOST", "RABBITMQ_DEFAULT_VHOST"],
-    help="The virtual host.",
+    default=lambda: _local_settings().default_vhost,
+    envvar="LEVERET_VHOST",
+    help="The virtual host.  [default: /]",
 )
 # Gives the command `scope`, the part of a path that narrows a listing: () or (vhost,).
 scope_option = click.option(
@@ -56,14 +67,15 @@ def url_check(scheme: str) -> Callable[[click.Context, click.Parameter, str | No
 
 
 def _local_url() -> str:
-    port = os.environ.get("LEVERET_HTTP_PORT", "").strip()
-    return f"http://127.0.0.1:{port if port.isdigit() else 15672}"
+    settings = _local_settings()
+    host = settings.http_host or settings.host
+    host = LOOPBACK.get(host, host)
+    return f"http://{f'[{host}]' if ':' in host else host}:{settings.http_port or 15672}"
 
 
 def with_api(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add the options that find the broker and log in, and pass the command `api`."""
 
-    # The broker's own variables come last, so that commands in its container need no options.
     @click.option(
         "--url",
         callback=url_check("http"),
@@ -75,17 +87,16 @@ def with_api(command: Callable[..., Any]) -> Callable[..., Any]:
         "--user",
         "-u",
         "login",
-        envvar=["LEVERET_USER", "LEVERET_DEFAULT_USER", "RABBITMQ_DEFAULT_USER"],
-        default="guest",
-        show_default=True,
-        help="Who logs in.",
+        envvar="LEVERET_USER",
+        default=lambda: _local_settings().default_user,
+        help="Who logs in.  [default: guest]",
     )
     @click.option(
         "--password",
         "-p",
         "secret",
-        envvar=["LEVERET_PASSWORD", "LEVERET_DEFAULT_PASS", "RABBITMQ_DEFAULT_PASS"],
-        default="guest",
+        envvar="LEVERET_PASSWORD",
+        default=lambda: _local_settings().default_pass,
         help="Their password. LEVERET_PASSWORD keeps it out of the process list.",
     )
     @click.option(

@@ -80,6 +80,24 @@ def test_a_flag_beats_the_url_which_beats_a_variable():
         assert run(broker, "status", "-p", "no").exit_code == 77
 
 
+def test_the_brokers_settings_file_gives_the_defaults(tmp_path):
+    with EmbeddedBroker(default_user="ops", default_pass="pw", default_vhost="shop") as broker:
+        file = tmp_path / "rabbitmq.conf"
+        file.write_text(
+            f"management.tcp.port = {broker.http_url.rpartition(':')[2]}\n"
+            "management.tcp.ip = 0.0.0.0\n"
+            "default_user = ops\ndefault_pass = pw\ndefault_vhost = shop\n"
+        )
+        container = {"RABBITMQ_CONFIG_FILE": str(file)}
+
+        succeed(None, "queue", "declare", "q", env=container)
+        assert "shop" in run(broker, "queue", "list").stdout
+
+    file.write_text("heartbeat = soon")
+    result = run(None, "status", env=container)
+    assert result.exit_code == 1 and "rabbitmq.conf:1" in result.stderr
+
+
 def test_errors_name_the_address_and_never_the_password(broker):
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
