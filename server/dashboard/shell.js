@@ -77,7 +77,7 @@ function Sidebar({ user, section, alerts, skip }) {
 }
 
 function Page({ section, rest, attention }) {
-  const { one } = useVhosts();
+  const { one, chosen, names } = useVhosts();
   const [fault] = useErrorBoundary((error) => console.error(error));
   if (fault) {
     return html`<${Empty} title="This page couldn’t be drawn">Reload it. The fault was: ${String(fault)}<//>`;
@@ -88,6 +88,12 @@ function Page({ section, rest, attention }) {
   if (section.tag && !hasTag(section.tag)) {
     return html`<${Empty} title="This page isn’t open to you">
       It needs the ${section.tag} or administrator tag. Ask an administrator.
+    <//>`;
+  }
+  if (chosen !== undefined && !names.includes(chosen)) {
+    return html`<${Empty} title="There is no such virtual host">
+      It may have been deleted, or you may have no permissions in it.${" "}
+      <a href=${link([section.path], { vhost: null })}>See the others</a>
     <//>`;
   }
   if (section.needsVhost && one === undefined) {

@@ -96,6 +96,7 @@ class Dashboard:
         """With confirms, so that a message has arrived once it is published."""
         parameters = pika.URLParameters(self.broker.url)
         parameters.client_properties = name and {"connection_name": name}
+        parameters.blocked_connection_timeout = 0.05  # A blocked one's close is never answered.
         self._connections.append(pika.BlockingConnection(parameters))
         channel = self._connections[-1].channel()
         channel.confirm_delivery()

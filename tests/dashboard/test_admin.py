@@ -16,6 +16,10 @@ def test_a_user_is_made_granted_edited_and_deleted(dashboard, page):
     dashboard.confirm("Save user", MARKUP)
     assert dashboard.api("GET", "users", MARKUP) == before | {"tags": ["management", "monitoring"]}
 
+    dashboard.ask(f"Edit {MARKUP}", password="another")
+    dashboard.confirm("Save user", MARKUP)
+    assert dashboard.api("GET", "users", MARKUP)["password_hash"] != before["password_hash"]
+
     dashboard.link("None yet: grant permissions").click()
     dashboard.ask("Grant", user=MARKUP, configure="", read="^a<b>")
     dashboard.confirm("Save permissions", MARKUP)
@@ -81,6 +85,20 @@ def test_a_policy_says_what_it_touches_and_a_policymaker_gets_no_more(dashboard,
     dashboard.link("Operator").click()
     expect(dashboard.card("Operator policies")).to_contain_text("None yet")
     expect(dashboard.button("New policy")).to_have_count(0)
+
+
+def test_an_administrator_sets_an_operator_policy_and_searches_for_it(dashboard, page):
+    dashboard.open("admin", "policies", show="operator")
+    dashboard.ask("New policy", name=MARKUP, pattern="<b>", definition="max-length=9")
+    dashboard.confirm("Save policy", MARKUP)
+    assert dashboard.api("GET", "operator-policies")[0]["pattern"] == "<b>"
+
+    page.get_by_label("Search operator policies").fill("other")
+    expect(page.get_by_text("Nothing matches")).to_be_visible()
+    page.get_by_label("Search operator policies").fill("<IMG")
+    dashboard.ask(f"Delete {MARKUP} in /")
+    dashboard.confirm("Delete policy", "Deleted")
+    assert dashboard.api("GET", "operator-policies") == []
 
 
 def test_definitions_are_exported_checked_and_imported(dashboard, page, channel, tmp_path):

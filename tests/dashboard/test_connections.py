@@ -12,6 +12,9 @@ def test_a_connection_shows_what_it_holds_and_is_closed_with_the_reason_kept(das
     channel.basic_consume("jobs", lambda *_: None, consumer_tag=MARKUP)
     dashboard.open("connections")
 
+    page.get_by_label("Search by address").fill("10.9.8.7")
+    expect(page.get_by_text("No connection matches")).to_be_visible()
+    page.get_by_label("Search by address").clear()
     dashboard.row(MARKUP).get_by_role("link").click()
 
     expect(page.get_by_role("heading", level=1)).to_have_text(MARKUP)

@@ -43,3 +43,29 @@ def test_each_finding_links_to_its_cause(dashboard, page, channel):
         finding = page.get_by_role("listitem").filter(has_text=words)
         finding.get_by_role("link", name=link, exact=True).click()
         expect(page.get_by_text(there)).to_be_visible()
+
+
+def test_many_findings_fold_to_one_of_each_kind(dashboard, page, channel):
+    for name in "abcdefg":
+        fill(channel, name, 1)
+    channel.basic_publish("amq.topic", "lost", "x")
+    findings = page.get_by_role("listitem")
+    dashboard.open()
+    expect(findings).to_contain_text(["6 more like this", "unroutable"])
+
+    dashboard.button("Show more").click()
+    expect(findings).to_have_count(6)
+    dashboard.button("Show fewer").click()
+    expect(findings).to_have_count(2)
+
+
+def test_an_alarm_shows_on_its_gauge_and_leads_to_the_blocked_publisher(make_dashboard):
+    dashboard = make_dashboard(disk_free_limit=2**62)
+    page = dashboard.page
+    dashboard.channel(MARKUP).connection.channel().basic_publish("", "jobs", "x")
+    dashboard.open()
+
+    expect(page.locator(".figure.critical")).to_contain_text("Disk free")
+    expect(page.get_by_role("listitem")).to_contain_text(["nearly full", "can't publish"])
+    dashboard.link("See connections").click()
+    expect(dashboard.row(MARKUP)).to_contain_text("blocked")

@@ -3,6 +3,7 @@ import re
 import pika
 from celery import Celery
 
+from leveret.routing.move import Move
 from tests.dashboard.support import MARKUP, bodies, expect, fill
 
 
@@ -16,6 +17,8 @@ def test_a_long_list_is_searched_sorted_and_paged_and_each_view_has_a_url(dashbo
 
     dashboard.button("Next").click()
     expect(names.first).to_have_text("q0100")
+    dashboard.button("Previous").click()
+    expect(names.first).to_have_text("q0000")
     dashboard.link("Ready").click()
     expect(names.first).to_have_text("q0777")
     page.get_by_label("Search queues").fill("Q077")
@@ -43,6 +46,9 @@ def test_a_queue_is_declared_bound_altered_and_deleted(dashboard, page):
     dashboard.ask("Bind", exchange="amq.topic", key=MARKUP)
     dashboard.confirm("Bind queue", "Bound")
     expect(dashboard.row("amq.topic")).to_contain_text(MARKUP)
+    dashboard.link("Show on map").click()
+    expect(page.locator("text.binding")).to_contain_text(MARKUP)
+    page.locator(".box.queue").click()
     dashboard.ask("Unbind")
     dashboard.confirm("Unbind queue", "Unbound")
     expect(dashboard.row("amq.topic")).to_have_count(0)
@@ -114,6 +120,10 @@ def test_messages_are_readable_as_text_and_left_as_they_were(dashboard, page, ch
     method, _, body = channel.basic_get("celery")
     assert (body.decode(), method.redelivered) == (MARKUP, False)
 
+    fill(channel, "parked", 0)
+    dashboard.ask("Move", destination="parked", task=MARKUP)
+    dashboard.confirm("Move up to 3 messages", "Moved 1 message.")
+
 
 def test_messages_are_paged_and_moved_on_or_back(dashboard, page, channel):
     fill(channel, "dead", 0)
@@ -132,9 +142,44 @@ def test_messages_are_paged_and_moved_on_or_back(dashboard, page, channel):
     assert bodies(channel, MARKUP) == ["message 1", "message 2"]
 
     dashboard.open("queues", "/", "dead")
+    dashboard.link("Messages").click()
+    page.locator("summary", has_text="rejected").click()
+    expect(page.locator("dd").get_by_role("link")).to_have_text("jobs")
     dashboard.ask("Move", target="back")
     dashboard.confirm("Move up to 1 message", "Moved 1 message.")
     assert bodies(channel, "jobs")[-1] == "message 0"
+
+
+def test_a_move_under_way_is_hidden_found_again_and_stopped(dashboard, page, channel, monkeypatch):
+    monkeypatch.setattr(Move, "_slice", lambda move: None)  # So that it never ends by itself.
+    fill(channel, "jobs", 2)
+    fill(channel, "parked", 0)
+    dashboard.open("queues", "/", "jobs")
+
+    for button in ("Hide", "Stop moving"):
+        dialog = dashboard.ask("Move", destination="parked")
+        dashboard.button("Move 2 messages").click()
+        expect(page.get_by_role("progressbar")).to_be_visible()
+        dashboard.button(button).click()
+
+    expect(dialog.get_by_role("alert")).to_contain_text("the move was cancelled")
+    assert dashboard.depth("jobs") == 2
+
+
+def test_messages_hold_still_until_refreshed_and_retries_have_a_tab(dashboard, page, channel):
+    fill(channel, "jobs", 2, **{"x-delayed-retry-type": "all", "x-delayed-retry-min": 600_000})
+    shown = page.locator("summary code")
+    dashboard.open("queues", "/", "jobs", "messages")
+    expect(shown).to_have_count(2)
+
+    channel.basic_reject(channel.basic_get("jobs")[0].delivery_tag)
+    expect(dashboard.link("Waiting for a retry 1")).to_be_visible()
+    assert shown.count() == 2
+    dashboard.button("Refresh").click()
+    expect(shown).to_have_text(["message 1"])
+
+    dashboard.link("Waiting for a retry 1").click()
+    expect(page.locator("summary")).to_have_text(re.compile("message 0.*retry at"))
 
 
 def test_a_name_that_a_browser_would_resolve_is_refused_and_not_taken_for_another(dashboard, page):

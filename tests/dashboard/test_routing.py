@@ -85,6 +85,7 @@ def test_a_large_map_says_what_it_leaves_out_and_can_be_searched_and_zoomed(dash
     dashboard.api("POST", "definitions", "/", body={"queues": queues})
     dashboard.open("map")
     expect(page.get_by_text("Not drawn: 260 queues")).to_be_visible()
+    expect(page.locator(".box.exchange")).to_be_in_viewport()
 
     page.get_by_label("Find by name").fill("q299")
 
@@ -118,11 +119,15 @@ def test_dropped_messages_are_explained_and_replayed(dashboard, page, channel):
     dashboard.confirm("Replay 1 message", "Replayed 1 message")
     assert bodies(channel, "rescue") == [MARKUP]
 
+    channel.basic_publish("amq.direct", "later", "x")
+    dashboard.button("Refresh").click()
+    expect(page.locator("summary", has_text="later")).to_be_visible()
+
 
 def test_delayed_messages_are_listed_and_cancelled(dashboard, page, channel):
     channel.exchange_declare(MARKUP, "x-delayed-message", arguments={"x-delayed-type": "fanout"})
     for hours, body in [(3, "last"), (1, MARKUP), (2, "second")]:
-        delay = pika.BasicProperties(headers={"x-delay": hours * 3_600_000})
+        delay = pika.BasicProperties(message_id=body, headers={"x-delay": hours * 3_600_000})
         channel.basic_publish(MARKUP, "", body, delay)
     waiting = page.locator("summary code")
     dashboard.open("delayed")
@@ -132,6 +137,9 @@ def test_delayed_messages_are_listed_and_cancelled(dashboard, page, channel):
     dashboard.ask("Cancel")
     dashboard.confirm("Cancel 1 message", "Cancelled")
     expect(waiting).to_have_text(["second", "last"])
+
+    page.get_by_label("Task or message id").fill("last")
+    expect(waiting).to_have_text(["last"])
 
     dashboard.ask("Cancel all")
     dashboard.confirm("Cancel 2 messages", "Cancelled 2 messages")

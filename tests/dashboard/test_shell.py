@@ -85,6 +85,11 @@ def test_the_choice_of_virtual_host_narrows_every_page(dashboard, page, channel)
     dashboard.link("Queues").click()
     expect(page.locator("tbody a")).to_have_text(["there"])
 
+    dashboard.open("queues", vhost="gone")
+    expect(page.get_by_text("There is no such virtual host")).to_be_visible()
+    dashboard.link("See the others").click()
+    expect(page.locator("tbody a")).to_have_text(["here", "there"])
+
 
 @pytest.fixture
 def stripping_proxy(dashboard):
@@ -165,6 +170,8 @@ def test_empty_pages_say_what_to_do_and_every_page_fits_a_phone(dashboard, page)
         dashboard.open(*parts)
         expect(page.locator(".card").get_by_text(name).first).to_be_visible()
         assert page.evaluate("document.documentElement.scrollWidth") == 360, parts
+        overflow = "all => all.some(each => each.scrollWidth > each.clientWidth)"
+        assert not page.locator(".scroller").evaluate_all(overflow), parts
 
 
 def test_the_theme_follows_the_system_until_it_is_chosen(dashboard, page):
@@ -195,6 +202,8 @@ def test_a_queue_is_found_and_purged_by_keyboard_and_enter_alone_is_harmless(
                 return page.keyboard.press("Enter")
         pytest.fail("Tab never gets there")
 
+    press_on(dashboard.button("Skip to content"))
+    expect(page.get_by_role("main")).to_be_focused()
     page.keyboard.type("/bet")
     expect(dashboard.link("alpha")).to_have_count(0)
     press_on(dashboard.link("beta"))

@@ -10,6 +10,7 @@ import { queueHref } from "../parts/links.js";
 import { edgeLabel, layOut, shapeOf } from "./layout.js";
 
 const SMALLEST_FIT = 0.7; // Any smaller can't be read, so the map scrolls instead.
+const MARGIN = 8;
 const ZOOM = { step: 1.25, least: 0.3, most: 1.6 };
 
 function Rate({ node: { rate_in: arriving, rate_out: leaving } }) {
@@ -79,24 +80,36 @@ function Arrows({ edges, placed }) {
   </svg>`;
 }
 
+/** Brings the lit path into the frame, as far as it fits. With none, the topmost exchange. */
+function scrollToPath(frame) {
+  const find = (kind) => [...frame.querySelectorAll(kind)].map((box) => box.getBoundingClientRect());
+  const [lit, exchanges] = [find(".box.lit"), find(".box.exchange")];
+  const boxes = lit.length ? lit : exchanges.sort((one, other) => one.top - other.top).slice(0, 1);
+  if (!boxes.length) return;
+  const outer = frame.getBoundingClientRect();
+  const shift = (start, end) => {
+    const toStart = Math.min(...boxes.map((box) => box[start])) - outer[start] - MARGIN;
+    const toEnd = Math.max(...boxes.map((box) => box[end])) - outer[end] + MARGIN;
+    const isInSight = toStart >= 0 && toEnd <= 0;
+    return isInSight ? 0 : Math.min(toStart, (toStart + toEnd) / 2);
+  };
+  frame.scrollBy(shift("left", "right"), shift("top", "bottom"));
+}
+
 export function Drawing({ graph, vhost }) {
   const placed = useMemo(() => layOut(graph), [shapeOf(graph)]);
   const view = useRef();
   const [viewWidth, setViewWidth] = useState(Infinity);
   const [chosenZoom, setZoom] = useState(null);
   useLayoutEffect(() => {
-    const observer = new ResizeObserver(() => setViewWidth(view.current.offsetWidth - 16));
+    const observer = new ResizeObserver(() => setViewWidth(view.current.offsetWidth - 2 * MARGIN));
     observer.observe(view.current);
     return () => observer.disconnect();
   }, []);
   const lit = graph.nodes.filter((node) => node.lit).map(({ id }) => id);
   useLayoutEffect(() => {
-    const [box, frame] = [view.current.querySelector(".box.lit"), view.current];
-    if (!box) return;
-    const [inner, outer] = [box, frame].map((each) => each.getBoundingClientRect());
-    if (inner.top < outer.top || inner.bottom > outer.bottom)
-      frame.scrollBy(0, inner.top - outer.top - outer.height / 2);
-  }, [lit.join("\n")]);
+    scrollToPath(view.current);
+  }, [lit.join("\n"), viewWidth]);
 
   const zoom = chosenZoom ?? Math.min(Math.max(viewWidth / placed.width, SMALLEST_FIT), 1);
   const zoomBy = (factor) => () =>

@@ -125,6 +125,6 @@ export function Delayed() {
   <//><//>`;
   return html`
     <${Heading} title="Delayed messages" note="They are routed when they fall due." />
-    <${Loaded} live=${live}>${(rows) => (rows.length ? html`<${Exchanges} rows=${rows} query=${query} />` : empty)}<//>
-    <${CeleryLevels} vhost=${vhost} />`;
+    <${CeleryLevels} vhost=${vhost} />
+    <${Loaded} live=${live}>${(rows) => (rows.length ? html`<${Exchanges} rows=${rows} query=${query} />` : empty)}<//>`;
 }

@@ -56,7 +56,7 @@ function Figures({ now, nodes }) {
   const perSecond = (name) => rate(rateOf(now, name));
   return html`
     <div class="figures">
-      <${Figure} label="Ready" value=${count(now.messages_ready)} note="waiting for a consumer" />
+      <${Figure} label="Ready" value=${count(now.messages_ready)} note="waiting in queues" />
       <${Figure} label="Unacked" value=${count(now.messages_unacknowledged)} note="held by consumers" />
       <${Figure} label="Published" value=${perSecond("publish")} note="${rate(unroutable)} unroutable" />
       <${Figure} label="Delivered" value=${perSecond("deliver_get")} note="${perSecond("ack")} acked" />
@@ -71,7 +71,7 @@ function summary({ object_totals: totals, cluster_name: name }, nodes) {
   );
   const up =
     nodes.length === 1 && nodes[0].uptime !== undefined ? [`up ${duration(nodes[0].uptime)}`] : [];
-  return [name, ...up, ...counts].join(" · ");
+  return [name, ...up, ...counts].map((part) => html`<span class="part">${part}</span>`);
 }
 
 function Deepest({ vhost }) {

@@ -1,16 +1,18 @@
 // The messages in a queue. Looking changes neither their order nor their redelivered flag.
 
+import { delayLevel } from "../lib/celery.js";
 import { count, duration, moment } from "../lib/format.js";
 import { html } from "../lib/html.js";
 import { useSnapshot } from "../lib/live.js";
 import { amended, useRoute } from "../lib/router.js";
 import { Badge, Card, Tabs } from "../parts/layout.js";
-import { ConnectionLink } from "../parts/links.js";
+import { ConnectionLink, QueueLink } from "../parts/links.js";
 import { Message, PAGE_OF_MESSAGES } from "../parts/message.js";
 import { Empty, Loaded } from "../parts/states.js";
 import { pageNumber, Pager, Search, Table } from "../parts/table.js";
 
 const TASKS_EXAMINED = 10_000;
+const REASON_LENGTH = 20;
 const STATES = {
   ready: ["Ready", "messages_ready"],
   unacked: ["Unacked", "messages_unacknowledged"],
@@ -23,8 +25,16 @@ function Holder({ holder }) {
   return html`${consumer}, user ${holder.user}, on <${ConnectionLink} name=${holder.connection} /> channel ${holder.channel}`;
 }
 
-function Entry({ message }) {
+/** The latest reason for which it was dead-lettered. A publisher may have put anything there. */
+function lastDeath({ headers }) {
+  const { reason, queue } = headers?.["x-death"]?.[0] ?? {};
+  if (typeof reason !== "string" || typeof queue !== "string" || delayLevel(queue)) return null;
+  return { reason: reason.slice(0, REASON_LENGTH), queue };
+}
+
+function Entry({ vhost, message }) {
   const { holder, due } = message;
+  const death = lastDeath(message.properties);
   const time = holder
     ? `held for ${duration(holder.held_ms)}`
     : due
@@ -32,10 +42,13 @@ function Entry({ message }) {
       : `${duration(message.age_ms)} old`;
   const facts = [
     ["Held by", holder && html`<${Holder} holder=${holder} />`],
+    ["Dead-lettered by", death && html`<${QueueLink} vhost=${vhost} name=${death.queue} />`],
     ["Enqueued", moment(message.enqueued)],
     ["Earlier deliveries", message.delivery_count || null],
   ];
-  const status = html`${message.redelivered && html`<${Badge}>redelivered<//>`} ${time}`;
+  const status = html`
+    ${death && html`<${Badge} tone="warning">${death.reason}<//>`}
+    ${message.redelivered && html`<${Badge}>redelivered<//>`} ${time}`;
   return html`<${Message} message=${message} status=${status} facts=${facts} />`;
 }
 
@@ -96,7 +109,7 @@ function Readable({ queue }) {
     <${Card} title="Messages" tools=${tools}>
       <${Loaded} live=${peek}>
         ${(messages) => html`
-          ${messages.map((each) => html`<${Entry} key="${each.state} ${each.position} ${each.enqueued}" message=${each} />`)}
+          ${messages.map((each) => html`<${Entry} key="${each.state} ${each.position} ${each.enqueued}" vhost=${queue.vhost} message=${each} />`)}
           ${!messages.length && empty}
           <${Pager} size=${PAGE_OF_MESSAGES} shown=${messages.length} total=${isFiltered ? undefined : queue[STATES[state][1]]} />`}
       <//>

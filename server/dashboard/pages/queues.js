@@ -61,8 +61,9 @@ function Name({ queue }) {
 }
 
 function consumers(queue) {
-  const isUnserved = queue.messages_ready > 0 && queue.consumers === 0 && !queue.levels;
-  return isUnserved ? html`<${Badge}>none<//>` : dimmed(queue.consumers, count);
+  const isDelay = queue.levels || delayLevel(queue.name);
+  const isUnserved = queue.messages_ready > 0 && queue.consumers === 0 && !isDelay;
+  return isUnserved ? html`<${Badge} tone="warning">none<//>` : dimmed(queue.consumers, count);
 }
 
 /** Its columns can be sorted if it is given an `order`. */

@@ -2,10 +2,12 @@
 
 import { count } from "../lib/format.js";
 import { html } from "../lib/html.js";
-import { link, useRoute } from "../lib/router.js";
+import { amend, link, useRoute } from "../lib/router.js";
 import { useVhosts } from "../lib/vhosts.js";
 import { Badge, Card } from "./layout.js";
 import { queueHref } from "./links.js";
+
+const FEW = 4; // With more than this, each kind shows only its first, so the charts stay in sight.
 
 const LINKS = {
   memory_alarm: () => [
@@ -32,7 +34,7 @@ function Finding({ finding }) {
   const [text, href] = LINKS[finding.kind]?.(finding) ?? [];
   const here = link(useRoute().parts.slice(0, 3));
   const where = mixed && finding.vhost !== null ? `In virtual host ${finding.vhost}. ` : "";
-  const more = finding.more ? ` There are ${count(finding.more)} more like this.` : "";
+  const more = finding.more > 0 && html`${" "}<b>${count(finding.more)} more like this.</b>`;
   return html`<li>
     <${Badge} tone=${finding.severity}>${finding.severity}<//>
     <div class="name">${finding.message}<small>${where}${finding.advice}${more}</small></div>
@@ -41,8 +43,16 @@ function Finding({ finding }) {
 }
 
 export function Attention({ findings }) {
+  const showsAll = useRoute().query.findings === "all";
   if (!findings.length) return html`<p class="all-clear">Nothing needs attention.</p>`;
-  return html`<${Card} title="Needs attention">
-    <ul class="findings">${findings.map((finding) => html`<${Finding} finding=${finding} />`)}</ul>
+  const kinds = [...Map.groupBy(findings, ({ kind }) => kind).values()];
+  const firsts = kinds.map((alike) => ({ ...alike[0], more: alike.length - 1 + alike.at(-1).more }));
+  const canFold = findings.length > Math.max(FEW, firsts.length);
+  const shown = canFold && !showsAll ? firsts : findings;
+  const toggle = html`<button onClick=${() => amend({ findings: showsAll ? null : "all" })}>
+    ${showsAll ? "Show fewer" : "Show more"}
+  </button>`;
+  return html`<${Card} title="Needs attention" tools=${canFold && toggle}>
+    <ul class="findings">${shown.map((finding) => html`<${Finding} finding=${finding} />`)}</ul>
   <//>`;
 }

@@ -42,7 +42,7 @@ function options(lines, onPoint) {
       y: { range: (_plot, _least, most) => [0, Math.max(most * 1.1, 2)] },
     },
     axes: [
-      { ...axis, size: 26, space: 80, grid: { show: false }, values: clockTicks },
+      { ...axis, size: 28, gap: 9, space: 64, grid: { show: false }, values: clockTicks },
       {
         ...axis,
         size: 46,

@@ -36,7 +36,7 @@ export function ConsumerTable({ consumers, byQueue, empty }) {
       : { title: "Client", cell: (row) => html`<${Client} channel=${row.channel_details} />` },
     byQueue && { title: "Channel", minor: true, cell: (row) => row.channel_details.number },
     { title: "Tag", minor: true, cell: (row) => html`<code>${row.consumer_tag}</code>` },
-    { title: "State", cell: (row) => html`<${State} consumer=${row} />` },
+    { title: "State", minor: true, cell: (row) => html`<${State} consumer=${row} />` },
     { title: "Prefetch", number: true, cell: (row) => prefetch(row.prefetch_count) },
     { title: "Unacked", number: true, cell: (row) => count(row.messages_unacknowledged) },
   ];
