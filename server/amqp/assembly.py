@@ -1,5 +1,6 @@
 """A body that arrives in many frames. What memory has no room for waits in the spill log."""
 
+from io import BytesIO
 from typing import Final
 
 from ...protocol.errors import InternalError
@@ -7,50 +8,48 @@ from ...protocol.message import Message
 from ...routing.entry import Memory
 from ...storage.catalog import Run
 
-# Shorter parts are copied together. A longer one is a view, which pins the read that it came in.
-_VIEW_BYTES: Final = 64 * 1024
-_CROWDED_BYTES: Final = 2048  # What may stay outside the budget, on each of thousands of channels.
+# What may stay outside the memory budget: on one channel, and on each of thousands.
+_UNCOUNTED_BYTES: Final = 64 * 1024
+_CROWDED_BYTES: Final = 2048
 
 
 class Assembly:
     def __init__(self, memory: Memory) -> None:
         self.size = 0
         self._memory = memory
-        self._resident = 0
-        self._parts: list[memoryview | tuple[Run, int, int]] = []  # Or where it is, and its size.
-        self._short_parts = bytearray()
+        self._spilled: list[tuple[Run, int, int]] = []  # Where each part is, and its size.
+        self._rest = BytesIO()  # It hands its buffer over as bytes without a copy.
+        self._resident = 0  # How much of the rest the budget knows of.
 
     def add(self, data: bytes, start: int, end: int, crowded: bool) -> None:
         """`crowded` says that its connection has much else unfinished."""
-        part = memoryview(data)[start:end]
-        self.size += end - start
-        if end - start >= _VIEW_BYTES and not self._short_parts:
-            self._keep(part, len(data), crowded)
+        self.size += self._rest.write(memoryview(data)[start:end])
+        uncounted = self._rest.tell() - self._resident
+        if uncounted < (_CROWDED_BYTES if crowded else _UNCOUNTED_BYTES):
             return
-        self._short_parts += part
-        if len(self._short_parts) >= (_CROWDED_BYTES if crowded else _VIEW_BYTES):
-            self._keep(memoryview(self._short_parts), len(self._short_parts), crowded)
-            self._short_parts = bytearray()
-
-    def _keep(self, part: memoryview, pinned: int, crowded: bool) -> None:
         memory = self._memory
-        if memory.has_room(pinned, not crowded):
-            self._parts.append(part)
-            self._resident += pinned
-            memory.resident += pinned
-        elif memory.spill.has_room(len(part)):
-            position = memory.parking.next_position
-            run = memory.spill.append(memory.parking, Message(b"", b"", b"", bytes(part)))
-            self._parts.append((run, position, len(part)))
-        else:  # Nowhere to put it, but refusing it would lose a message that was let in.
-            self._parts.append(part)
+        # With no room on disk either it stays, since refusing it would lose what was let in.
+        if memory.has_room(uncounted, not crowded) or not memory.spill.has_room(self._rest.tell()):
+            self._resident += uncounted
+            memory.resident += uncounted
+        else:
+            self._spill()
+
+    def _spill(self) -> None:
+        memory = self._memory
+        part = self._rest.getvalue()
+        position = memory.parking.next_position
+        run = memory.spill.append(memory.parking, Message(b"", b"", b"", part))
+        self._spilled.append((run, position, len(part)))
+        self._rest = BytesIO()
+        memory.resident -= self._resident
+        self._resident = 0
 
     def body(self) -> bytes:
-        pieces: list[bytes | bytearray | memoryview] = []
-        for part in self._parts:
-            pieces.append(part if isinstance(part, memoryview) else self._read(part[0], part[1]))
-        pieces.append(self._short_parts)
-        return b"".join(pieces)
+        if not self._spilled:
+            return self._rest.getvalue()
+        parts = [self._read(run, position) for run, position, _ in self._spilled]
+        return b"".join([*parts, self._rest.getvalue()])
 
     def _read(self, run: Run, position: int) -> bytes:
         message = self._memory.spill.read(run, position)
@@ -60,6 +59,5 @@ class Assembly:
 
     def release(self) -> None:
         self._memory.resident -= self._resident
-        for part in self._parts:
-            if not isinstance(part, memoryview):
-                self._memory.spill.settle(part[0], part[1], 1, part[2])
+        for run, position, size in self._spilled:
+            self._memory.spill.settle(run, position, 1, size)
