@@ -26,6 +26,7 @@ def run(settings: Settings, warnings: list[str]) -> None:
             log.warning("%s", warning)
         _note_rabbitmq_data(settings.data_dir)
         resources.raise_open_file_limit()
+        resources.keep_freed_memory()
         with asyncio.Runner(loop_factory=_loop_factory()) as runner:
             runner.run(_serve(_server(settings)))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from .settings.table import Settings
 
 MAX_OPEN_FILES = 1_048_576
+_HEAP_BLOCK_BYTES = 6 * 1024 * 1024
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -24,6 +25,15 @@ def raise_open_file_limit() -> int:
             with contextlib.suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     return open_file_limit()
+
+
+def keep_freed_memory() -> None:
+    """Let malloc reuse the memory of large messages, rather than fault it in anew for each.
+
+    After freeing a mapped block, glibc serves smaller ones from the heap, and keeps up to twice
+    that much of it free: see M_MMAP_THRESHOLD in mallopt(3). This block is never touched.
+    """
+    bytes(_HEAP_BLOCK_BYTES)
 
 
 def open_file_limit() -> int:
