@@ -1,6 +1,7 @@
 """One door for AMQP and HTTP: SASL mechanisms, the loopback rule and the throttle."""
 
 import ipaddress
+from collections import Counter
 from typing import NamedTuple
 
 from ...protocol.errors import AMQPError
@@ -23,6 +24,7 @@ class Logins:
         self._users = users
         self._settings = settings
         self._throttle = Throttle()
+        self.attempts: Counter[tuple[str, bool]] = Counter()  # By protocol, and whether let in.
 
     def mechanisms(self, certificate: Certificate | None = None) -> list[str]:
         """Those to offer. EXTERNAL needs a verified certificate."""
@@ -39,6 +41,18 @@ class Logins:
         address: str,
         now_ms: int,
         certificate: Certificate | None = None,
+    ) -> Login:
+        login = self._sasl(mechanism, response, address, now_ms, certificate)
+        self.attempts["amqp091", login.user is not None] += 1
+        return login
+
+    def _sasl(
+        self,
+        mechanism: str,
+        response: bytes,
+        address: str,
+        now_ms: int,
+        certificate: Certificate | None,
     ) -> Login:
         if mechanism not in self.mechanisms(certificate):
             return Login(None, "the mechanism is not on offer", 0, understood=False)

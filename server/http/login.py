@@ -27,6 +27,7 @@ async def check_password(broker: Broker, request: web.Request, name: str, passwo
     """Returns the name, after any delay that earlier failures have earned."""
     address = request.remote or ""
     login = broker.logins.password(name, password, address, broker.runtime.now_ms())
+    broker.logins.attempts["http", login.user is not None] += 1
     if login.user is None:
         log.warning("HTTP login from %s refused: %s", address, login.reason)
     if login.delay_ms:

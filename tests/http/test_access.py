@@ -68,6 +68,7 @@ RULES = {
     """,
     "monitors": """
         GET nodes nodes/{node} nodes/{node}/memory nodes/{node}/memory/relative
+        GET auth/attempts/{node}
         GET /metrics /metrics/per-object /metrics/detailed
     """,
     "administrators": """
@@ -83,7 +84,7 @@ RULES = {
         PUT,DELETE parameters/{component}/{vhost}/{name}
         POST,DELETE vhosts/{vhost}/deletion/protection
         POST users/bulk-delete vhosts/{vhost}/start/{node} rebalance/queues
-        DELETE reset reset/{node}
+        DELETE reset reset/{node} auth/attempts/{node}
         POST queues/{vhost}/{queue}/import
     """,
     "policymakers": """

@@ -91,6 +91,28 @@ async def test_policies_reach_live_queues_and_survive_a_restart(api):
     assert [each["payload"] for each in await api.take("q")] == ["b", "c", "d"]
 
 
+async def test_a_policy_is_a_parameter_too(api):
+    value = {"pattern": "^q", "apply-to": "all", "definition": {"max-length": 1}, "priority": 0}
+    await api.put("parameters/policy/%2F/p", {"value": value})
+
+    assert (await api.get("parameters/policy/%2F/p"))["value"] == value
+    assert await api.get("parameters") == []
+    await api.ok("DELETE", "parameters/policy/%2F/p")
+    assert await api.get("policies") == []
+
+
+async def test_logins_are_counted_by_protocol(make_api):
+    api = await make_api(node_name="n")
+    await api.connect()
+    await api.call("GET", "whoami", user="guest:wrong")
+
+    rows = await api.get("auth/attempts/n")
+    counts = [(r["protocol"], r["auth_attempts"], r["auth_attempts_failed"]) for r in rows]
+    assert counts == [("amqp091", 1, 0), ("http", 2, 1)]
+    await api.ok("DELETE", "auth/attempts/n")
+    assert [row["auth_attempts"] for row in await api.get("auth/attempts/n")] == [1]
+
+
 async def test_a_policy_gives_an_exchange_its_alternate(api):
     await api.put("queues/%2F/q")
     await api.post("bindings/%2F/e/amq.fanout/q/q")

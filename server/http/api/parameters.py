@@ -41,7 +41,15 @@ def change_limit(call: Call) -> None:
 
 def _parameters(call: Call) -> list[Row]:
     parts = call.request.match_info
-    rows = [row for vhost in call.vhosts for row in entries.show_parameters(vhost)]
+    rows: list[Row] = [row for vhost in call.vhosts for row in entries.show_parameters(vhost)]
+    if parts.get("component") == "policy":  # RabbitMQ lists these only when they are asked for.
+        rows = [
+            {"vhost": vhost.name, "component": "policy", "name": policy.name}
+            | {"value": entries.policy_value(policy)}
+            for vhost in call.vhosts
+            for policy in vhost.policies.all()
+            if not policy.operator
+        ]
     return [row for row in rows if all(row[key] == value for key, value in parts.items())]
 
 
@@ -74,10 +82,11 @@ def put_parameter(call: Call) -> object:
 
 @routes.add("DELETE", _PARAMETER, tag=Tag.ADMINISTRATOR)
 def delete_parameter(call: Call) -> None:
-    if found(next(iter(_parameters(call)), None))["component"] == "vhost-limits":
+    component = found(next(iter(_parameters(call)), None))["component"]
+    if component == "vhost-limits":
         configuration.set_limits(call.vhost, {})
     else:
-        configuration.delete_policy(call.vhost, call.path("name"), operator=True)
+        configuration.delete_policy(call.vhost, call.path("name"), component != "policy")
 
 
 @routes.add("GET", "global-parameters", tag=Tag.POLICYMAKER)

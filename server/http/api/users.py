@@ -8,6 +8,7 @@ from ...definitions import entries
 from ..errors import bad_request
 from ..listing import Listing
 from ..routes import Call, Routes, Tag, created, found
+from .overview import check_node_name
 from .parameters import changed_limits
 
 routes = Routes()
@@ -85,3 +86,24 @@ def change_user_limit(call: Call) -> None:
 def hash_a_password(call: Call) -> object:
     algorithm = call.broker.settings.password_hashing
     return {"ok": hash_password(call.path("password").encode(), algorithm)}
+
+
+@routes.add("GET", "auth/attempts/{node}", tag=Tag.MONITORING)
+def count_logins(call: Call) -> object:
+    check_node_name(call)
+    attempts = call.broker.logins.attempts
+    return [
+        {
+            "protocol": protocol,
+            "auth_attempts": attempts[protocol, True] + attempts[protocol, False],
+            "auth_attempts_succeeded": attempts[protocol, True],
+            "auth_attempts_failed": attempts[protocol, False],
+        }
+        for protocol in sorted({protocol for protocol, _ in attempts})
+    ]
+
+
+@routes.add("DELETE", "auth/attempts/{node}", tag=Tag.ADMINISTRATOR)
+def forget_logins(call: Call) -> None:
+    check_node_name(call)
+    call.broker.logins.attempts.clear()
