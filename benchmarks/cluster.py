@@ -106,7 +106,7 @@ def failover(rounds: int) -> None:
 
 
 @main.command()
-@click.option("--minutes", default=5, show_default=True)
+@click.option("--minutes", default=4, show_default=True)
 @click.option("--rate", default=2000, show_default=True, help="Messages of 1 kB a second.")
 def growth(minutes: int, rate: int) -> None:
     """The database's size while messages pass through and are acked."""

@@ -15,13 +15,7 @@ from .errors import Failure
 from .options import json_option, with_api
 from .output import counted, say, show_json, show_table
 
-NODE_COLUMNS = {
-    "NODE": "name",
-    "HOST": "host",
-    "PORT": "port",
-    "STATE": "state",
-    "VHOSTS": "vhosts",
-}
+NODE_COLUMNS = {"NODE": "name", "ADDRESS": "address", "STATE": "state", "VHOSTS": "vhosts"}
 VHOST_COLUMNS = {"VHOST": "name", "NODE": "node", "STATE": "state", "PINNED": "pinned"}
 
 
@@ -45,7 +39,8 @@ def status(api: Api, as_json: bool) -> None:
     if as_json:
         show_json(status)
     else:
-        show_table(status["nodes"], NODE_COLUMNS)
+        nodes = [row | {"address": f"{row['host']}:{row['port']}"} for row in status["nodes"]]
+        show_table(nodes, NODE_COLUMNS)
         click.echo()
         show_table(status["vhosts"], VHOST_COLUMNS)
     if status["database"] != "reachable":

@@ -170,6 +170,7 @@ def test_move_takes_the_messages_along(pair):
         client.sleep(TIMEOUT_S)
     succeed(b, "cluster", "move", "far", "b")
     assert drain(a, "luggage", "far") == [b"1", b"2"]
+    assert f"127.0.0.1:{a.port}" in succeed(b, "cluster", "status")
     assert "no node 'c': there are a, b" in run(a, "cluster", "move", "far", "c").stderr
 
 
