@@ -1,18 +1,24 @@
 """Measure what an open dashboard costs: the broker's CPU time per second, with each page open.
 
 The broker has one thread for messages, so that share of a core is the share of throughput lost.
+`loaded` checks that directly, by running a workload at full speed with the overview closed and open
+in turn. The browser needs a core too, so it also gives messages per second of the broker's CPU.
 """
 
 import shutil
+import statistics
 import time
 
 import click
+import load
 from pamqp.commands import Exchange, Queue
 from playwright.sync_api import Page, sync_playwright
 from process import Server
 from wire import Peer, publish_frames
 
 SETTLE_S = 3  # For the page's first requests, which aren't paced.
+FIRST_SAMPLE_S = 6  # For the broker to have sampled the new queues.
+ROUNDS = 5
 PAGES = {
     "overview": "",
     "queues": "queues",
@@ -38,17 +44,41 @@ def http_url(server: Server) -> str:
     return f"http://127.0.0.1:{port}/"
 
 
+def show(server: Server, page: Page, name: str) -> None:
+    page.goto("about:blank")
+    if name in PAGES:
+        page.goto(f"{http_url(server)}#/{PAGES[name]}")
+        page.locator("td a, .box").first.wait_for()
+        page.wait_for_timeout(SETTLE_S * 1000)
+
+
 def busy_percent(server: Server, page: Page, seconds: int) -> float:
-    page.wait_for_timeout(SETTLE_S * 1000)
     began, spent = time.monotonic(), server.cpu_s()
     page.wait_for_timeout(seconds * 1000)
     return (server.cpu_s() - spent) / (time.monotonic() - began) * 100
 
 
+def under_load(server: Server, page: Page, seconds: float) -> str:
+    results: dict[str, list[tuple[float, float]]] = {"closed": [], "overview": []}
+    for name in [*results] * ROUNDS:
+        show(server, page, name)
+        spent = server.cpu_s()
+        rate, _ = load.run(server.url, load.WORKLOADS["acked"], seconds)
+        results[name].append((rate, rate * seconds / (server.cpu_s() - spent)))
+    lines = []
+    for name, rounds in results.items():
+        rates, efficiencies = zip(*rounds, strict=True)
+        lines.append(
+            f"\n  {name}: {statistics.median(rates):,.0f}/s ({min(rates):,.0f} to "
+            f"{max(rates):,.0f}), {statistics.median(efficiencies):,.0f} per CPU second"
+        )
+    return "".join(lines)
+
+
 @click.command(help=__doc__)
 @click.option("--queues", "sizes", type=int, multiple=True, default=(100, 10_000))
 @click.option("--seconds", default=30, help="For which each page is watched.")
-@click.argument("names", nargs=-1, type=click.Choice(["closed", *PAGES]))
+@click.argument("names", nargs=-1, type=click.Choice(["closed", *PAGES, "loaded"]))
 def main(sizes: tuple[int, ...], seconds: int, names: tuple[str, ...]) -> None:
     if not (chromium := shutil.which("chromium")):
         raise click.ClickException("this needs chromium on PATH")
@@ -57,16 +87,16 @@ def main(sizes: tuple[int, ...], seconds: int, names: tuple[str, ...]) -> None:
         for size in sizes:
             with Server() as server:
                 populate(server, size)
-                url = http_url(server)
-                page.request.post(
-                    f"{url}api/session", data={"username": "guest", "password": "guest"}
-                )
-                for name in names or ["closed", *PAGES]:
-                    page.goto("about:blank")
-                    if name in PAGES:
-                        page.goto(f"{url}#/{PAGES[name]}")
-                        page.locator("td a, .box").first.wait_for()
-                    print(f"{name}, {size:,} queues: {busy_percent(server, page, seconds):.1f}%")
+                login = {"username": "guest", "password": "guest"}
+                page.request.post(f"{http_url(server)}api/session", data=login)
+                page.wait_for_timeout(FIRST_SAMPLE_S * 1000)
+                for name in names or ["closed", *PAGES, "loaded"]:
+                    if name == "loaded":
+                        figure = under_load(server, page, seconds / ROUNDS)
+                    else:
+                        show(server, page, name)
+                        figure = f"{busy_percent(server, page, seconds):.1f}%"
+                    print(f"{name}, {size:,} queues: {figure}", flush=True)
 
 
 if __name__ == "__main__":
