@@ -71,6 +71,8 @@ class StoredFolder:
             return self._cache.create(name)
         if name.endswith(segments.DAMAGED):
             self.on_damage(name.partition("-")[0])
+        elif name.endswith(segments.COMPACTING):
+            self._verify(self._find(name.removesuffix(segments.COMPACTING) + segments.LOG))
         inode = _Inode(new_id(), name)
         local = self._cache.create(str(inode.id))
         with self._lock:
@@ -187,6 +189,17 @@ class StoredFolder:
                     data = local.read(at, size).ljust(size, b"\0")
                     yield Piece(inode.id, at, at < inode.stored_end, data)
                     inode.stored_end = at + size
+
+    def _verify(self, inode: _Inode) -> None:
+        """Before a rewrite, which would put the local disk's damage in place of a good copy."""
+        with closing(self.local(inode)) as local:
+            at = 0
+            while at < inode.end:
+                data = self.store.read(inode.id, at)
+                if local.read(at, len(data)) != data:
+                    self.store.given_up.set()
+                    raise OSError(errno.EIO, f"the cache's copy of {inode.name} is damaged")
+                at += len(data)
 
     def _evict(self, inode: _Inode) -> None:
         with suppress(OSError):

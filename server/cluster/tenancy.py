@@ -225,7 +225,7 @@ class Tenancy:
         if self._last_batch != self.vhost.log.latest:
             self._last_batch, self.used = self.vhost.log.latest, time.monotonic()
         if folder.store.given_up.is_set():
-            self.lose("a commit failed")
+            self.lose("its cache no longer matches PostgreSQL")
         elif folder.has_new_names() and (self._flushing is None or self._flushing.done()):
             self._flushing = asyncio.create_task(self._flush())
 

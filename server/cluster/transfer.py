@@ -42,7 +42,7 @@ def _has_single_node_data(root: Folder) -> bool:
 
 
 def _receipt(root: Folder) -> str:
-    """The name of the file that an import leaves. It changes if a single node writes again."""
+    """The name of the file that an import leaves. It changes if a single node syncs again."""
     heads = []
     for name in (
         data_folder.BROKER_FOLDER,

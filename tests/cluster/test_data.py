@@ -61,7 +61,7 @@ def test_single_nodes_data_goes_in_and_comes_out(cluster, tmp_path):
         try:
             assert drain(single, "orders") == expected
         finally:
-            single.kill()
+            single.stop()
     assert "already" in run(None, "cluster", "export", *flags, str(before)).stderr
     assert "not been imported" in refusal(before, "--cluster", cluster.url)  # It was used since.
 

@@ -18,6 +18,7 @@ from leveret.storage.recovery import create_log, open_log
 
 VHOST, NODE = 1, 1
 SIZES = Sizes(segment_bytes=20_000, reserve_bytes=1000)
+FETCHER = SimpleNamespace(start=lambda download: download(), wait=lambda arrival: None)
 
 
 class Mortal(Store):
@@ -74,16 +75,36 @@ def test_owner_notices_that_the_database_has_lost_a_commit(database):
         store.commit(Commit())
 
 
+def test_rewrite_does_not_carry_damage_from_the_cache_into_the_database(database, tmp_path):
+    files = folder.StoredFolder("log", take_over(database), [], tmp_path / "cache", FETCHER)
+    log = create_log(files, SIZES)
+    track = log.catalog.track(1)
+    log.append(track, Message(b"", b"", b"", b"survivor"))
+    run = log.append(track, Message(b"", b"", b"", bytes(SIZES.segment_bytes)))
+    log.sync_now()
+    log.settle(run, run.first + 1, 1, SIZES.segment_bytes)
+    log.sync_now()
+    for path in (tmp_path / "cache").iterdir():
+        path.write_bytes(path.read_bytes().replace(b"survivor", b"SURVIVOR"))
+
+    compaction.next_chore(log, 1)
+    with pytest.raises(OSError, match=r"cache's copy of 0000000001\.log is damaged"):
+        compaction.next_chore(log, 10**6).run()
+
+    assert files.store.given_up.is_set()
+    log.abandon()
+    files.discard()
+
+
 def test_what_was_synced_outlives_every_owner(database, tmp_path, monkeypatch):
     monkeypatch.setattr(folder, "PIECE_BYTES", 3000)  # So that a sync takes several commits.
-    fetcher = SimpleNamespace(start=lambda download: download(), wait=lambda arrival: None)
     chance, promised, gone = random.Random(1), set(), set()
 
     for _ in range(40):
         store = take_over(database)
         store.commits_left = chance.choice([1, 2, chance.randrange(40)])
         listing, log = store.listing(), None
-        files = folder.StoredFolder("log", store, listing, tmp_path / str(new_id()), fetcher)
+        files = folder.StoredFolder("log", store, listing, tmp_path / str(new_id()), FETCHER)
         with suppress(Deposed):
             log = (open_log if listing else create_log)(files, SIZES)
             found = live(log)
