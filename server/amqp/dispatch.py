@@ -52,7 +52,9 @@ class Dispatcher:
             discarded = channel.closing or size > connection.max_message_size
             if needed <= self.credit or discarded or connection.admit(needed):
                 self.credit -= needed
-                self._scheduler.budget -= (1 if size == 0 else 0) + ((end - start) >> _CONTENT_SHIFT)
+                self._scheduler.budget -= (1 if size == 0 else 0) + (
+                    (end - start) >> _CONTENT_SHIFT
+                )
                 channel.on_header(size, data[start + 12 : end])
         else:
             method = connection.method = _method_of(frame)
