@@ -9,7 +9,7 @@ run: .venv-run/.installed
 	exec .venv-run/bin/leveret serve $(ARGS)
 
 test: .venv/.installed
-	.venv/bin/python -m pytest $(ARGS)
+	.venv/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check
