@@ -58,7 +58,9 @@ def check_data(call: Call) -> object:
     if "node" in call.request.match_info:
         check_node_name(call)
     if damage := call.broker.damage():
-        return _failed(f"{len(damage)} stored messages were found damaged: see the log")
+        return _failed(
+            f"stored data is damaged or can't be read in {len(damage)} places: see the log"
+        )
     return check_in_service(call)
 
 
