@@ -3,6 +3,9 @@
 PYTHON ?= python3
 SOURCES := $(shell find protocol storage routing server -type f ! -name '*.pyc')
 
+# The tests start many brokers, and without bytecode each would parse the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint format clean
 
 run: .venv-run/.installed

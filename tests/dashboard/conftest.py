@@ -10,6 +10,7 @@ from leveret.server.embedded import EmbeddedBroker
 from tests.dashboard.support import Dashboard
 
 TIMEOUT_MS = 20_000  # Only ever waited out by a test that fails.
+BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser"]  # The quickest first.
 
 
 def _unavailable(reason):
@@ -20,7 +21,7 @@ def _unavailable(reason):
 @pytest.fixture(scope="package")
 def tab():
     """One for all tests, since a new one costs more than most of them take."""
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    path = next(filter(None, map(shutil.which, BROWSERS)), None)
     if path is None:
         _unavailable("the dashboard's tests need chromium on PATH")
     try:

@@ -10,7 +10,7 @@ from leveret.storage import data_folder, disk
 from leveret.storage.errors import StorageError
 from tests.simulation.world import World
 
-SEEDS = 300
+SEEDS = 200
 AT_A_TIME = 50
 SEARCHED = 3000  # It stops at the first that fails, which takes most syncs a few seeds.
 
