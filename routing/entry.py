@@ -87,6 +87,7 @@ class Memory:
     def __init__(self, spill: Log) -> None:
         self.spill = spill
         self.resident = 0
+        self.unfinished = 0  # The part of that which is bodies that are still arriving.
         self.short = False  # Near the watermark, nothing more is kept.
         self._tracks = 0
         self.parking = self.new_track()  # For what is in no queue's order, such as the unacked.

@@ -32,7 +32,6 @@ _MANDATORY: Final = 1
 _IMMEDIATE: Final = 2
 _EXCHANGES_CACHED: Final = 256
 # For all of a connection's unfinished messages together.
-_CROWD_BYTES: Final = 2 * 1024 * 1024
 _WAITING_HEADER_BYTES: Final = 8 * 1024 * 1024
 _SMALL_HEADER_BYTES: Final = 2048  # Those up to this size aren't counted.
 
@@ -193,12 +192,13 @@ class Channel(Session):
             )
         assembly = self._assembly
         if assembly is None:
-            assembly = self._assembly = Assembly(self.vhost.bodies.memory)
-        crowded = connection.assembling - assembly.size > _CROWD_BYTES
-        connection.assembling += size
-        assembly.add(data, start, end, crowded)
-        if self._missing == 0:
-            body = assembly.body()
+            assembly = Assembly(self.vhost.bodies.memory, connection.max_assembling)
+            self._assembly = assembly
+        if self._missing:
+            connection.assembling += size
+            assembly.add(data, start, end)
+        else:
+            body = assembly.finish(data, start, end)
             self._end_assembly()
             self._publish(body)
 

@@ -1,5 +1,6 @@
 """Clients that leave a message, or their own going, unfinished."""
 
+import errno
 import socket
 import ssl
 
@@ -9,6 +10,8 @@ from pamqp.commands import Basic, Channel, Connection, Queue
 
 from leveret.protocol import frames, methods, properties
 from leveret.routing.entry import BUSY_BYTES
+from leveret.storage.log import Sizes
+from tests.simulation.harness import FakeDiskHarness
 from tests.support.client import content_header, frame
 
 
@@ -75,6 +78,49 @@ def test_bodies_begun_on_many_channels_wait_on_disk_and_end_whole(harness, chann
         each.send_frame(frames.BODY, b"!")
     assert channel.drain("q") == [each.number.to_bytes(2) * 30_000 + b"!" for each in channels]
     assert harness.broker.memory.resident == 0
+
+
+def test_bodies_begun_on_many_connections_share_one_budget_and_end_whole(harness, channel):
+    channel.declare("q")
+    publishers = [harness.channel() for _ in range(250)]
+    heads = [number.to_bytes(2) * 30_000 for number in range(len(publishers))]
+    for each, head in zip(publishers, heads, strict=True):
+        begin_publish(each, 60_011)
+        each.send_frame(frames.BODY, head)
+        each.send_frame(frames.BODY, b"0123456789")
+
+    assert 0 < harness.broker.memory.resident <= 10 * 1024 * 1024
+
+    for each in publishers:
+        each.send_frame(frames.BODY, b"!")
+    assert channel.drain("q") == [head + b"0123456789!" for head in heads]
+    assert (harness.broker.memory.resident, harness.broker.memory.unfinished) == (0, 0)
+
+
+def test_a_body_that_neither_budget_nor_disk_has_room_for_still_ends_whole():
+    harness = FakeDiskHarness(sizes=Sizes(1_000_000, 16_000), disk_free_limit=0)
+    channel = harness.channel()
+    channel.declare("q")
+    parts = [bytes([number]) * 100_000 for number in range(110)]
+    other = harness.channel()
+    begin_publish(other, 16_000_000)
+    for part in parts[:100]:
+        other.send_frame(frames.BODY, part)
+    begin_publish(channel, sum(map(len, parts)))
+
+    def refuse(name):  # As a quota does, with no sign of it in the free space.
+        if name == "allocate":
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+
+    harness.disk.before_call = refuse
+    for part in parts[:-1]:
+        channel.send_frame(frames.BODY, part)
+    assert harness.broker.memory.spill.failure()
+    harness.disk.before_call = lambda name: None
+    harness.advance(3000)
+    channel.send_frame(frames.BODY, parts[-1])
+
+    assert channel.drain("q") == [b"".join(parts)]
 
 
 def test_large_headers_are_limited_only_while_their_bodies_are_due(channel):
