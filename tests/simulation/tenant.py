@@ -120,7 +120,9 @@ class Tenant:
             return key
         # A message that moves again after a crash takes the mark to all ahead of it.
         since = 0 if queue in (DEAD, "released") else sent.crashes
-        if since == self.world.crashes and (key, queue) not in model.doubted:
+        # So does a delivered one that new priorities have sorted behind them.
+        passed = queue == "altered" and any(each == queue for _, each in model.delivered)
+        if since == self.world.crashes and (key, queue) not in model.doubted and not passed:
             assert not delivery.redelivered, f"{key} is marked as redelivered"
         for other_key, other in copies.items():
             waits = other.queue == queue and (other_key, queue) not in model.delivered
@@ -317,8 +319,13 @@ class Tenant:
                 if queue in copy.places(self.world.runtime.time_ms, True):
                     copies[key] = copy._replace(also=copy.also | {GONE})
         with self.world.reliable_reads():
-            delivery = channel.get(queue, no_ack)
+            reply = channel.call(Basic.Get, queue=queue, no_ack=no_ack)
         self.model.undo()
+        if reply is None:  # It waits for a sort that a failed read has put off, and gives up.
+            assert self.world.faulty and queue == "altered", f"no answer from {queue}"
+            self.disconnect()
+            return False
+        delivery = reply if reply.kind is Basic.GetOk else None
         if delivery and no_ack:
             key = self._check_delivery(delivery, queue)
             del self.model.change().copies[key]

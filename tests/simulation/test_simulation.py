@@ -25,6 +25,18 @@ def test_promises_hold(first):
             raise
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(1645, id="a start fails after a clean stop"),
+        pytest.param(2122, id="a get waits for a sort"),
+        pytest.param(3671, id="a delivered message is sorted behind others"),
+    ],
+)
+def test_promises_hold_in_rare_runs(seed):
+    World(seed).run()
+
+
 def test_seed_replays_a_run():
     def calls():
         world, made = World(7), []

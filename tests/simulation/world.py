@@ -228,6 +228,7 @@ class World:
                 pass
             except OSError:
                 assert self._failures > failures, "it refused to start"
+                self.crashes += 1  # The next start can't know that this one delivered nothing.
                 self.disk.crash()
         self._calm = False
         with self._calmed():
