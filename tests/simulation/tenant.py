@@ -119,8 +119,8 @@ class Tenant:
             assert delivery.redelivered, f"{key} is not marked as redelivered"
             return key
         # A message that moves again after a crash takes the mark to all ahead of it.
-        since = 0 if queue in (DEAD, "released") else sent.crashes
-        # So does a delivered one that new priorities have sorted behind them.
+        since = 0 if queue in (DEAD, "released", "altered") else sent.crashes
+        # So does a marked one that new priorities have sorted behind them.
         passed = queue == "altered" and any(each == queue for _, each in model.delivered)
         if since == self.world.crashes and (key, queue) not in model.doubted and not passed:
             assert not delivery.redelivered, f"{key} is marked as redelivered"

@@ -31,6 +31,7 @@ def test_promises_hold(first):
         pytest.param(1645, id="a start fails after a clean stop"),
         pytest.param(2122, id="a get waits for a sort"),
         pytest.param(3671, id="a delivered message is sorted behind others"),
+        pytest.param(10779, id="one marked by a crash is sorted behind others"),
     ],
 )
 def test_promises_hold_in_rare_runs(seed):
