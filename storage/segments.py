@@ -91,7 +91,9 @@ class SegmentFile:
         self._directory: bytes | None = None
 
     def record(self, offset: int, size: int) -> bytes | None:
-        return records.read(self.file.read(offset, size), 0, self.salt)
+        """None unless it passes its checksum and is well formed."""
+        payload = records.read(self.file.read(offset, size), 0, self.salt)
+        return payload if payload is not None and records.is_well_formed(payload) else None
 
     def slots(self, track: int, first: int, count: int) -> bytes:
         """A run's slots in order. Those of messages that compaction left out are missing."""
@@ -110,19 +112,17 @@ class SegmentFile:
             return None
         _, _, offset, size = records.DIRECTORY_ENTRY.unpack_from(self._directory, at)
         payload = self.record(offset, size)
-        if payload is None or not payload.startswith(key) or not records.is_well_formed(payload):
+        if payload is None or not payload.startswith(key):
             return None
         return payload[len(key) :]
 
     def _read_directory(self) -> bytes:
         trailer = self.record(max(0, self.file.size() - _TRAILER_SIZE), _TRAILER_SIZE)
-        if trailer is None or trailer[0] != records.TRAILER or not records.is_well_formed(trailer):
+        if trailer is None or trailer[0] != records.TRAILER:
             return b""
         _, offset, size = records.TRAILER_FIELDS.unpack(trailer)
         payload = self.record(offset, size)
-        if payload is None or payload[0] != records.DIRECTORY:
-            return b""
-        return payload if records.is_well_formed(payload) else b""
+        return payload if payload is not None and payload[0] == records.DIRECTORY else b""
 
     def _salvaged_slots(self, track: int, first: int, count: int) -> bytes:
         """A summary only repeats what the records say, so damage to it loses nothing."""

@@ -48,7 +48,7 @@ def examples():
     return [bytes([0, NEXT_LOG]).join(files), bytes([0, NEXT_NEW]).join(files), files[0]]
 
 
-def _files(data):
+def files_of(data):
     name = segments.file_name(1)
     files = {name: records.segment_header(1, SALT)}
     while len(data) >= 2:
@@ -64,7 +64,7 @@ def _files(data):
     return files
 
 
-def _read_everything(disk):
+def readable(disk):
     log = open_log(disk.root(), SIZES)
     count = 0
     for track in log.catalog.tracks.values():
@@ -79,14 +79,14 @@ def run(data):
     logger = logging.getLogger("leveret.storage")
     logger.disabled = True
     try:
-        _open_and_repair(_files(data))
+        _open_and_repair(files_of(data))
     finally:
         logger.disabled = False
 
 
 def _open_and_repair(files):
     try:
-        _read_everything(FakeDisk.holding(files))
+        readable(FakeDisk.holding(files))
         refused = False
     except Damage:
         refused = True
@@ -98,4 +98,4 @@ def _open_and_repair(files):
         with closing(FakeDisk().root()) as originals:
             repair_log(survey, originals, lambda log: None)
         assert not Survey(disk.root()).damage
-        assert _read_everything(disk) == whole
+        assert readable(disk) == whole
