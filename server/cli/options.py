@@ -23,10 +23,13 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 def _local_settings() -> Settings:
     """What `leveret serve` would read here, so that commands in its container need no options."""
-    try:
-        return load({}, os.environ)[0]
-    except SettingsError as error:
-        raise click.ClickException(printable(f"in the broker's settings: {error}")) from None
+    loaded: dict[str, Settings] = click.get_current_context().meta  # Several defaults ask.
+    if __name__ not in loaded:
+        try:
+            loaded[__name__] = load({}, os.environ)[0]
+        except SettingsError as error:
+            raise click.ClickException(printable(f"in the broker's settings: {error}")) from None
+    return loaded[__name__]
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
