@@ -41,7 +41,7 @@ def change_limit(call: Call) -> None:
 
 def _parameters(call: Call) -> list[Row]:
     parts = call.request.match_info
-    rows: list[Row] = [row for vhost in call.vhosts for row in entries.show_parameters(vhost)]
+    rows: list[Row]
     if parts.get("component") == "policy":  # RabbitMQ lists these only when they are asked for.
         rows = [
             {"vhost": vhost.name, "component": "policy", "name": policy.name}
@@ -50,6 +50,8 @@ def _parameters(call: Call) -> list[Row]:
             for policy in vhost.policies.all()
             if not policy.operator
         ]
+    else:
+        rows = [row for vhost in call.vhosts for row in entries.show_parameters(vhost)]
     return [row for row in rows if all(row[key] == value for key, value in parts.items())]
 
 
